@@ -24,6 +24,7 @@ from memory.errors import HostError
 _NO_ACCESS, _READ_WRITE = 0, mmap.PROT_READ | mmap.PROT_WRITE
 _ANONYMOUS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
 _FIXED = 0x10  # MAP_FIXED, which Python does not name
+_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 _RUN = re.compile(b"\1+")
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -111,8 +112,8 @@ class Reservation:
 def _resident_file(size_bytes: int) -> tuple[IO[bytes], mmap.mmap]:
     # It lasts as long as the process. In a full tmpfs, reading one of its holes would be a bus error.
     file: IO[bytes]
-    if sys.platform == "linux":
-        file = os.fdopen(os.memfd_create("heaplab-classes"), "r+b")
+    if sys.platform == "linux":  # conda's Python, built for old systems, has no os.memfd_create
+        file = os.fdopen(_checked(_libc.memfd_create(b"heaplab-classes", _CLOSE_ON_EXEC)), "r+b")
     else:
         file = tempfile.TemporaryFile()  # noqa: SIM115
     file.truncate(size_bytes)

@@ -264,6 +264,13 @@ def test_shared_pages_are_resident_and_a_write_stays_private():
     assert (ctypes.string_at(first, 1), ctypes.string_at(second, 1)) == (b"\7", b"\0")
 
 
+def test_pages_are_shared_in_a_python_built_without_memfd_create(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    metaspace = Metaspace(MetaspaceSettings(), jdk=25)
+    metaspace.define_at_start([(metaspace.new_arenas(), in_bulk(2 * MIB, MIB))], shared=True)
+    assert metaspace.host_resident_bytes() == 3 * MIB
+
+
 def test_free_ratios_out_of_order_are_refused():
     with pytest.raises(ValidationError, match="MinMetaspaceFreeRatio"):
         MetaspaceSettings(min_free_percent=80)
