@@ -9,14 +9,16 @@ import fcntl
 import hashlib
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 import platformdirs
 from numba.core import caching
+from numba.core.environment import Environment
 from numba.core.runtime import rtsys
 
 Record: TypeAlias = Any
@@ -66,8 +68,35 @@ class _Locator(caching.UserWideCacheLocator):  # type: ignore[misc]
         _cache_folder(self._py_file).mkdir(parents=True, exist_ok=True)
 
 
+def _without_imports(environment: Any) -> Any:
+    """Loading one of Numba's own would import its module, for globals that compiled code never reads."""
+    if not environment.globals["__name__"].startswith("numba."):
+        return environment
+    stand_in = Environment(vars(numba))
+    stand_in.consts[:], stand_in.env_name = environment.consts, environment.env_name
+    return stand_in
+
+
 class _CacheImpl(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    """Loads machine code alone. Numba would also parse the bitcode, which only compiling a caller needs."""
+
     _locator_classes = (_Locator,)
+
+    def reduce(self, compiled: Any) -> object:
+        (name, kind, (machine_code, bitcode)), *rest, environments = super().reduce(compiled)
+        module = compiled.library._get_module_for_linking()
+        symbols = {
+            each.name for each in (*module.functions, *module.global_variables) if not each.is_declaration
+        }
+        library = name, kind, (machine_code, llvm.parse_assembly("").as_bitcode())
+        return (library, *rest, tuple(map(_without_imports, environments))), symbols, bitcode
+
+    def rebuild(self, target_context: Any, saved: Any) -> object:
+        payload, symbols, bitcode = saved
+        target_context.codegen()._engine._defined_symbols |= symbols
+        compiled = super().rebuild(target_context, payload)
+        compiled.library._get_module_for_linking = cache(partial(llvm.parse_bitcode, bitcode))
+        return compiled
 
 
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
