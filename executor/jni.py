@@ -207,9 +207,8 @@ class GcLocker(Jni):
             self._heap_filled.succeed()
         self._stalled.append(thread)
         yield from thread.block(self._unlocked, causes.JNI_STALL)
-        if turn := self._turns.pop(
-            thread.index
-        ):  # those ahead keep their cores for a slice, or until they stall
+        # Those ahead keep their cores for a slice, or until they stall.
+        if turn := self._turns.pop(thread.index):
             slices = self.jvm.env.timeout(turn * self.jvm.machine.scheduler_slice_ns)
             yield from thread.block(slices | self._heap_filled, causes.CPU_WAIT)
 

@@ -46,6 +46,15 @@ def _plan(thread: Record, units: Integers, groups: Integers, unit_shift: int, li
 
 
 @inline
+def swept_slots(thread: Record, obj: int) -> tuple[int, int]:
+    """`reference_slots` of an object met in a walk along a bitmap, with the work of scanning it counted."""
+    first, references = reference_slots(thread, obj)
+    count(thread, work_row(obj) + work.SWEPT_OBJECT, 1)
+    count(thread, work_row(obj) + work.SCANNED_REFERENCE, references)
+    return first, references
+
+
+@inline
 def _adjusted(thread: Record, obj: int) -> int:
     return (forwardee(thread, obj) or obj) if obj else 0
 
@@ -63,9 +72,7 @@ def _adjust_objects(thread: Record, units: Integers, unit_shift: int) -> None:
         end = start + (1 << unit_shift)
         obj = next_set(thread, thread.marks, start, end)
         while obj < end:
-            first, references = reference_slots(thread, obj)
-            count(thread, work_row(obj) + work.SWEPT_OBJECT, 1)
-            count(thread, work_row(obj) + work.SCANNED_REFERENCE, references)
+            first, references = swept_slots(thread, obj)
             for index in range(references):
                 slot = first + index * thread.reference_bytes
                 write_slot(thread, slot, _adjusted(thread, read_slot(thread, slot)))

@@ -13,6 +13,7 @@ from memory import regions, work
 from memory.kernel import Record, new_record
 from memory.mapping import Mapping
 from memory.settings import HeapSettings
+from memory.sizes import round_up
 
 MAX_REGIONS_PER_PAGE = 4
 """JEP 157 turns NUMA off when a large page holds more regions than this."""
@@ -49,7 +50,7 @@ class LgrpPools:
         self._average_use = np.zeros(self.lgrp_count)
         self._samples = 0
         count = len(mapping.bytes) // self._region_bytes
-        self._whole_pages = np.zeros(count + -count % self._regions_per_page, regions.REGION)
+        self._whole_pages = np.zeros(round_up(count, self._regions_per_page), regions.REGION)
         self._whole_pages["lgrp"] = regions.UNTOUCHED
         self.table = self._whole_pages[:count]
         self.state = new_record(

@@ -7,7 +7,9 @@ import sys
 import numpy as np
 from numpy.typing import NDArray
 
-HUGE_PAGE_BYTES = 2 << 20
+from memory.sizes import MIB, round_up
+
+HUGE_PAGE_BYTES = 2 * MIB
 _NO_SWAP_RESERVATION = 0x4000 if sys.platform == "linux" else 0  # MAP_NORESERVE, named from Python 3.13
 _POPULATE_FOR_WRITING = 23  # Linux 5.14's MADV_POPULATE_WRITE
 _madvise = ctypes.CDLL(None).madvise  # unlike mmap's, it lets other Python threads run
@@ -36,7 +38,7 @@ class Mapping:
 
     def release(self, offset: int, size_bytes: int) -> None:
         """Give the whole pages in a range back to the operating system."""
-        first = offset + -offset % mmap.PAGESIZE
+        first = round_up(offset, mmap.PAGESIZE)
         length = (offset + size_bytes - first) // mmap.PAGESIZE * mmap.PAGESIZE
         if length > 0:
             self._map.madvise(mmap.MADV_DONTNEED, self._start + first, length)

@@ -10,5 +10,9 @@ def show_bytes(size_bytes: float) -> str:
     return f"{size_bytes:.0f} bytes"
 
 
+def round_up(value: int, step: int) -> int:
+    return value + -value % step
+
+
 def ceil_power_of_two(value: int) -> int:
     return 1 << max(value - 1, 0).bit_length()

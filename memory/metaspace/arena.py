@@ -44,11 +44,8 @@ class Arena:
             self._bump(run_bytes)
             if not self.allocate(size):
                 return index
-            run_bytes, room_bytes, reusable_bytes = (
-                0,
-                self._limit - self._top,
-                self._free_blocks.largest_bytes,
-            )
+            run_bytes, room_bytes = 0, self._limit - self._top
+            reusable_bytes = self._free_blocks.largest_bytes
         self._bump(run_bytes)
         return len(sizes)
 

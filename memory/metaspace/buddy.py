@@ -16,7 +16,7 @@ from memory.metaspace.chunk import Chunk, LoaderKind
 from memory.metaspace.chunk_manager import ChunkManager
 from memory.metaspace.commit_limiter import CommitLimiter
 from memory.metaspace.reservation import Reservation
-from memory.sizes import KIB, MIB, ceil_power_of_two
+from memory.sizes import KIB, MIB, ceil_power_of_two, round_up
 
 ROOT_CHUNK_BYTES, SMALLEST_CHUNK_BYTES = 16 * MIB, KIB
 RESERVATION_BYTES = 4 * ROOT_CHUNK_BYTES
@@ -39,7 +39,7 @@ class BuddyChunkManager(ChunkManager):
         self._growth_kib = {kind: sizes[self.is_class_space] for kind, sizes in _GROWTH_KIB.items()}
         # By address, and chunks with committed memory first.
         self._free: list[OrderedDict[int, Chunk]] = [OrderedDict() for _ in range(_ROOT_ORDER + 1)]
-        self._committed_free = 0
+        self._committed_free_chunks = 0
         self._reserve(class_space_bytes or RESERVATION_BYTES)
 
     def free_chunks(self) -> Iterator[Chunk]:
@@ -81,17 +81,17 @@ class BuddyChunkManager(ChunkManager):
             for chunks in self._free[self.granule_bytes.bit_length() :]:
                 for chunk in chunks.values():
                     self._uncommit(chunk.reservation, chunk.address, chunk.size_bytes)
-                    self._committed_free -= chunk.committed_bytes > 0
+                    self._committed_free_chunks -= chunk.committed_bytes > 0
                     chunk.committed_bytes = 0
 
     def _next_size(self, kind: LoaderKind, held: list[Chunk]) -> int:
         sizes = self._growth_kib[kind]
         return sizes[len(held) if len(held) < len(sizes) else -1] * KIB
 
-    def _find(self, wanted: int, fitting: int, request_bytes: int) -> Chunk | None:
+    def _find(self, wanted_order: int, least_order: int, request_bytes: int) -> Chunk | None:
         """Committed memory first, so that less is committed anew; a little smaller before larger."""
-        smaller, larger = range(wanted, fitting - 1, -1), range(wanted + 1, _ROOT_ORDER + 1)
-        if self._committed_free and (
+        smaller, larger = range(wanted_order, least_order - 1, -1), range(wanted_order + 1, _ROOT_ORDER + 1)
+        if self._committed_free_chunks and (
             chunk := self._first((*smaller[:3], *larger, *smaller[3:]), request_bytes)
         ):
             return chunk
@@ -110,7 +110,7 @@ class BuddyChunkManager(ChunkManager):
         return None
 
     def _reserve(self, size_bytes: int) -> None:
-        self.reservations.append(Reservation(size_bytes + -size_bytes % ROOT_CHUNK_BYTES, self.granule_bytes))
+        self.reservations.append(Reservation(round_up(size_bytes, ROOT_CHUNK_BYTES), self.granule_bytes))
         self._cut_bytes = 0
 
     def _new_root(self) -> Chunk | None:
@@ -127,11 +127,11 @@ class BuddyChunkManager(ChunkManager):
         chunks[chunk.address] = chunk
         if chunk.committed_bytes:
             chunks.move_to_end(chunk.address, last=False)
-            self._committed_free += 1
+            self._committed_free_chunks += 1
 
     def _remove(self, chunk: Chunk) -> None:
         del self._free[chunk.size_bytes.bit_length()][chunk.address]
-        self._committed_free -= chunk.committed_bytes > 0
+        self._committed_free_chunks -= chunk.committed_bytes > 0
 
     def _free_buddy(self, chunk: Chunk) -> Chunk | None:
         if chunk.size_bytes == ROOT_CHUNK_BYTES:
@@ -158,7 +158,7 @@ class BuddyChunkManager(ChunkManager):
 
     def _commit_up_to(self, chunk: Chunk, needed_bytes: int) -> bool:
         if needed_bytes > chunk.committed_bytes:
-            needed_bytes = min(needed_bytes + -needed_bytes % self.granule_bytes, chunk.size_bytes)
+            needed_bytes = min(round_up(needed_bytes, self.granule_bytes), chunk.size_bytes)
             if not self._commit(chunk.reservation, chunk.address, needed_bytes):
                 return False
             chunk.committed_bytes = needed_bytes

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from memory.metaspace.free_blocks import MIN_BLOCK_BYTES
-from memory.sizes import KIB
+from memory.sizes import KIB, round_up
 
 WORD_BYTES = 8
 _CONSTANTS_BESIDE_METHOD_NAMES = 7
@@ -23,7 +23,7 @@ class ClassShape:
 
 
 def _request(size_bytes: int) -> int:
-    return max(size_bytes + -size_bytes % WORD_BYTES, MIN_BLOCK_BYTES)
+    return max(round_up(size_bytes, WORD_BYTES), MIN_BLOCK_BYTES)
 
 
 def plain_class(methods: int, code_bytes: int) -> ClassShape:

@@ -7,7 +7,7 @@ reaching it only makes the JVM look for dead loaders before it raises the mark.
 import sys
 
 from memory.metaspace.settings import MetaspaceSettings
-from memory.sizes import KIB
+from memory.sizes import KIB, round_up
 
 MIN_EXPANSION_BYTES = 320 * KIB
 MAX_EXPANSION_BYTES = 5312 * KIB
@@ -33,7 +33,7 @@ class CommitLimiter:
 
     def raise_mark(self, request_bytes: int) -> None:
         """Make room for a request that found the mark in its way."""
-        step = request_bytes + -request_bytes % _ALIGNMENT_BYTES
+        step = round_up(request_bytes, _ALIGNMENT_BYTES)
         if step <= MIN_EXPANSION_BYTES:
             step = MIN_EXPANSION_BYTES
         elif step <= MAX_EXPANSION_BYTES:
@@ -44,7 +44,7 @@ class CommitLimiter:
 
     def _mark_leaving_free(self, percent: int) -> int:
         wanted = self.committed_bytes * 100 // (100 - percent) if percent < 100 else self.max_bytes
-        return max(min(wanted + -wanted % _ALIGNMENT_BYTES, self.max_bytes), self._lowest_mark_bytes)
+        return max(min(round_up(wanted, _ALIGNMENT_BYTES), self.max_bytes), self._lowest_mark_bytes)
 
     def resize(self) -> None:
         """After class unloading: keep the room under the mark between the two free ratios."""

@@ -12,7 +12,7 @@ from memory.metaspace.chunk_manager import ChunkManager
 from memory.metaspace.commit_limiter import CommitLimiter
 from memory.metaspace.free_blocks import FreeBlocks
 from memory.metaspace.reservation import Reservation
-from memory.sizes import KIB, MIB
+from memory.sizes import KIB, MIB, round_up
 
 FIRST_RESERVATION_BYTES, RESERVATION_BYTES = 8 * MIB, 2 * MIB
 SPECIALIZED_BYTES = KIB
@@ -67,7 +67,7 @@ class FixedChunkManager(ChunkManager):
             size_bytes = self._small_bytes
         else:
             size_bytes = self._medium_bytes
-        humongous_bytes = request_bytes + -request_bytes % SPECIALIZED_BYTES
+        humongous_bytes = round_up(request_bytes, SPECIALIZED_BYTES)
         sizes = (size_bytes, self._small_bytes, self._medium_bytes, humongous_bytes)
         return next(size for size in sizes if size >= request_bytes)
 
@@ -78,7 +78,7 @@ class FixedChunkManager(ChunkManager):
         return self._free[size_bytes].pop() if self._free[size_bytes] else None
 
     def _reserve(self, size_bytes: int) -> None:
-        self.reservations.append(Reservation(size_bytes + -size_bytes % _PAGE_BYTES, _PAGE_BYTES))
+        self.reservations.append(Reservation(round_up(size_bytes, _PAGE_BYTES), _PAGE_BYTES))
         self._top = self._committed_end = self.reservations[-1].base
 
     def _cut(self, size_bytes: int) -> Chunk | None:
@@ -95,7 +95,7 @@ class FixedChunkManager(ChunkManager):
 
     def _commit_more(self, size_bytes: int) -> bool:
         reservation = self.reservations[-1]
-        least_bytes = size_bytes + -size_bytes % _PAGE_BYTES
+        least_bytes = round_up(size_bytes, _PAGE_BYTES)
         for step_bytes in (max(least_bytes, self._medium_bytes * _MEDIUM_CHUNKS_PER_COMMIT), least_bytes):
             step_bytes = min(step_bytes, reservation.base + reservation.size_bytes - self._committed_end)
             if self._commit(reservation, self._committed_end, step_bytes):

@@ -20,6 +20,7 @@ from typing import IO
 import numpy as np
 
 from memory.errors import HostError
+from memory.sizes import round_up
 
 _NO_ACCESS, _READ_WRITE = 0, mmap.PROT_READ | mmap.PROT_WRITE
 _ANONYMOUS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
@@ -51,7 +52,7 @@ class Reservation:
         mapped_bytes = size_bytes + 2 * page_bytes  # so that both ends can be rounded to a page
         start = _checked(_libc.mmap(None, mapped_bytes, _NO_ACCESS, _ANONYMOUS, -1, 0))
         self.unmap = weakref.finalize(self, _libc.munmap, start, mapped_bytes)
-        self.base = start + -start % page_bytes
+        self.base = round_up(start, page_bytes)
         self._mask = bytearray(size_bytes // granule_bytes)
         self._highest_bytes = 0
 
@@ -62,7 +63,7 @@ class Reservation:
     def _pages_around(self, first: int, end: int) -> tuple[int, int]:
         """The address and size of the host pages that hold these granules."""
         start = first * self.granule_bytes // self._page_bytes * self._page_bytes
-        stop = -(-end * self.granule_bytes // self._page_bytes) * self._page_bytes
+        stop = round_up(end * self.granule_bytes, self._page_bytes)
         return self.base + start, stop - start
 
     def missing_bytes(self, address: int, size_bytes: int) -> int:

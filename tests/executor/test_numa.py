@@ -7,7 +7,7 @@ from executor.jvm import Jvm
 from executor.machine import load_machine
 from executor.settings import JvmSettings
 from memory import layout, mutator, regions, work
-from memory.contract import Bench, make_garbage, new_node
+from memory.bench import Bench, make_garbage, new_node
 from memory.kernel import kernel
 from memory.settings import G1Settings, HeapSettings, NumaSettings
 from memory.sizes import KIB, MIB

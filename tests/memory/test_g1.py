@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from memory import layout, mutator, regions, work
+from memory.bench import Bench, describe, follow, link, make_garbage, new_node
 from memory.collectors.collector import SYSTEM_GC
 from memory.collectors.g1.ihop import InitiatingOccupancy
-from memory.contract import Bench, describe, follow, link, make_garbage, new_node
 from memory.errors import HeapCorruptionError, OutOfMemoryError
 from memory.kernel import kernel
 from memory.settings import G1Settings, HeapSettings, NumaSettings

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from memory import layout, mutator, verifier, work
+from memory.bench import Bench, describe, follow, link, make_garbage, new_node
 from memory.blocks import pool as blocks
 from memory.collectors.collector import SYSTEM_GC
-from memory.contract import Bench, describe, follow, link, make_garbage, new_node
 from memory.errors import HeapCorruptionError, OutOfMemoryError
 from memory.kernel import kernel
 from memory.raw import load

@@ -3,12 +3,11 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from memory import regions
 from memory.collectors.g1.cards import CARD_BYTES
 from memory.collectors.g1.generations import Generations
-from memory.collectors.g1.predictions import PausePredictor
+from memory.collectors.g1.predictions import Floats, PausePredictor
 from memory.collectors.g1.remembered_sets import RememberedSets
 from memory.collectors.g1.state import TRACKED, UNTRACKED, Regions
 
@@ -34,9 +33,9 @@ class Candidates:
         limit_bytes = self._heap.region_bytes * self._settings.mixed_live_threshold_percent / 100
         return indices[self._live_bytes[indices] < limit_bytes]
 
-    def _costs_ns(self, indices: Regions) -> NDArray[np.float64]:
+    def _costs_ns(self, indices: Regions) -> Floats:
         scanned_bytes = self._live_bytes[indices] + self._remembered.sizes(indices) * CARD_BYTES
-        costs: NDArray[np.float64] = scanned_bytes * self._predictor.ns_per_byte
+        costs: Floats = scanned_bytes * self._predictor.ns_per_byte
         return costs + self._predictor.ns_per_region
 
     def clear(self) -> None:

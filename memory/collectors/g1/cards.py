@@ -4,23 +4,23 @@ A card is 512 bytes of old space. One that may point into the young generation i
 the card table is set, and it is queued once. A pause scans the queue and never the table. The barrier
 sets that byte from the region pointed into, to count the entries that `refinement.py` is about.
 
-A card that points into a tracked region is logged as `region << REGION_SHIFT | card`.
+A card that points into a tracked region is logged as `region << ENTRY_REGION_SHIFT | card`.
 `remembered_sets.py` keeps the log.
 """
 
 from memory import work
 from memory.bitmap import next_set
 from memory.collectors.g1.state import TRACKED, UNTRACKED, YOUNG, Regions, g1_of, role_at, usage
+from memory.compaction import swept_slots
 from memory.kernel import Record, inline, kernel
-from memory.layout import read_slot, reference_slots
+from memory.layout import read_slot
 from memory.raw import load8, store, store8
 from memory.regions import region_index, region_start
 from memory.thread import count
-from memory.tracing import work_row
 
 CARD_SHIFT = 9
 CARD_BYTES = 1 << CARD_SHIFT
-REGION_SHIFT = 36
+ENTRY_REGION_SHIFT = 36
 
 
 @inline
@@ -64,7 +64,7 @@ def remember(worker: Record, g1: Record, slot: int, obj: int, role: int) -> None
         card, index = card_of(worker, slot), region_index(worker, obj)
         if usage(g1, index).last_card != card + 1:
             usage(g1, index).last_card = card + 1
-            store(g1.remembered + 8 * g1.remembered_count, index << REGION_SHIFT | card)
+            store(g1.remembered + 8 * g1.remembered_count, index << ENTRY_REGION_SHIFT | card)
             g1.remembered_count += 1
 
 
@@ -76,9 +76,7 @@ def rebuild(worker: Record, tenured: Regions) -> None:
         end = region_start(worker, index + 1)
         obj = next_set(worker, worker.kept, region_start(worker, index), end)
         while obj < end:
-            first, references = reference_slots(worker, obj)
-            count(worker, work_row(obj) + work.SWEPT_OBJECT, 1)
-            count(worker, work_row(obj) + work.SCANNED_REFERENCE, references)
+            first, references = swept_slots(worker, obj)
             for position in range(references):
                 slot = first + position * worker.reference_bytes
                 child = read_slot(worker, slot)

@@ -232,9 +232,8 @@ class G1Collector(Collector):
         with self._emptying_eden(collection):
             old = candidates.take_retained(self._young_size.goal_ns)
             if phase == MIXED:
-                young_ns = self._young_size.pause_ns(generations.count(regions.SURVIVOR))[
-                    min(generations.count(regions.EDEN), self.heap.capacity_regions)
-                ]
+                eden_regions = min(generations.count(regions.EDEN), self.heap.capacity_regions)
+                young_ns = self._young_size.pause_ns(generations.count(regions.SURVIVOR))[eden_regions]
                 old = np.concatenate([old, candidates.take_marked(self._young_size.goal_ns - young_ns)])
             failed = self._evacuator.run(
                 collection, old, self._young_target, phase != MIXED and not self._snapshot

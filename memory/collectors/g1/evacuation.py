@@ -9,6 +9,7 @@ each fills PLABs of its own, so the space that many workers waste is really wast
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from memory import layout, regions, work
 from memory.bitmap import HEAP_BYTES_PER_WORD, next_set, set_bit, word_address
@@ -23,7 +24,6 @@ from memory.collectors.g1.state import (
     UNREFERENCED,
     UNTRACKED,
     YOUNG,
-    Regions,
     carve,
     g1_of,
     open_region,
@@ -207,7 +207,7 @@ def _last_object_before(worker: Record, floor: int, card_start: int, otherwise: 
 
 
 @helper
-def _find_first_objects(worker: Record, g1: Record, cards: Regions) -> Regions:
+def _find_first_objects(worker: Record, g1: Record, cards: NDArray[np.int64]) -> NDArray[np.int64]:
     """For each card, the last object that starts before it in its region, or else 0.
 
     The cards ascend, so the search never covers ground twice.
@@ -245,7 +245,7 @@ def _scan_card(worker: Record, g1: Record, card: int, first_object: int) -> None
 
 
 @kernel
-def evacuate(worker: Record, roots_address: int, root_count: int, cards: Regions) -> None:
+def evacuate(worker: Record, roots_address: int, root_count: int, cards: NDArray[np.int64]) -> None:
     """Evacuate what the roots and cards reach, and update them."""
     g1, step = g1_of(worker), worker.reference_bytes
     count(worker, work.FIXED_ROW + work.ROOT, root_count)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memory import regions, verifier
-from memory.collectors.g1.cards import CARD_SHIFT, REGION_SHIFT, card_of, crosses_regions, rebuild
+from memory.collectors.g1.cards import CARD_SHIFT, ENTRY_REGION_SHIFT, card_of, crosses_regions, rebuild
 from memory.collectors.g1.generations import Generations
 from memory.collectors.g1.state import EVACUATING, TRACKED, UNTRACKED, Regions, g1_of, role_at
 from memory.kernel import Record, kernel
@@ -14,7 +14,7 @@ from memory.raw import load, load8
 from memory.regions import region, region_index
 
 Entries = NDArray[np.int64]
-_CARD_MASK = (1 << REGION_SHIFT) - 1
+_CARD_MASK = (1 << ENTRY_REGION_SHIFT) - 1
 
 
 class RememberedSets:
@@ -39,11 +39,11 @@ class RememberedSets:
         if logged := self._g1["remembered_count"]:
             entries = _distinct(np.concatenate([entries, self._log.bytes.view(np.int64)[:logged]]))
             self._generations.usage["last_card"] = self._g1["remembered_count"] = 0
-        self._entries = entries[self._generations.roles[entries >> REGION_SHIFT] == TRACKED]
+        self._entries = entries[self._generations.roles[entries >> ENTRY_REGION_SHIFT] == TRACKED]
 
     def sizes(self, indices: Regions) -> NDArray[np.int64]:
-        ends = np.searchsorted(self._entries, (indices + 1) << REGION_SHIFT)
-        return ends - np.searchsorted(self._entries, indices << REGION_SHIFT)
+        ends = np.searchsorted(self._entries, (indices + 1) << ENTRY_REGION_SHIFT)
+        return ends - np.searchsorted(self._entries, indices << ENTRY_REGION_SHIFT)
 
     def take_cards_to_scan(self) -> Entries:
         """The dirty cards, and those remembered for regions that have a role in this pause, ascending.
@@ -51,7 +51,7 @@ class RememberedSets:
         The scan remembers again whichever still matter.
         """
         roles = self._generations.roles
-        is_due = roles[self._entries >> REGION_SHIFT] != TRACKED
+        is_due = roles[self._entries >> ENTRY_REGION_SHIFT] != TRACKED
         cards = _distinct(np.concatenate([self._take_dirty(), self._entries[is_due] & _CARD_MASK]))
         self._entries = self._entries[~is_due]
         # A card may have outlived its region. One in the collection set is reached through its objects.
@@ -99,7 +99,7 @@ def _first_fault(worker: Record, objects: NDArray[np.int64], entries: Entries) -
                 continue
             index = region_index(worker, child)
             if region(worker, index).kind < regions.OLD or role_at(worker, g1, child) != UNTRACKED:
-                found = np.searchsorted(entries, index << REGION_SHIFT | card)
-                if found == len(entries) or entries[found] != index << REGION_SHIFT | card:
+                found = np.searchsorted(entries, index << ENTRY_REGION_SHIFT | card)
+                if found == len(entries) or entries[found] != index << ENTRY_REGION_SHIFT | card:
                     return obj, 2
     return 0, 0

@@ -10,17 +10,17 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from memory import regions, work
+from memory import regions
 from memory.bitmap import is_set, next_set
 from memory.collectors.g1.generations import Generations
 from memory.collectors.g1.state import Regions
+from memory.compaction import swept_slots
 from memory.kernel import Record, kernel
-from memory.layout import read_slot, reference_slots
+from memory.layout import read_slot
 from memory.mutator import stream
 from memory.raw import load, store
 from memory.regions import region_start
-from memory.thread import count
-from memory.tracing import Roots, mark, work_row
+from memory.tracing import Roots, mark
 
 _COUNTERS = ("work", "traffic", "longest_chain")
 
@@ -34,9 +34,7 @@ def _scan_root_regions(worker: Record, root_regions: Regions) -> Roots:
         stream(worker, start, end - start)
         obj = next_set(worker, worker.kept, start, end)
         while obj < end:
-            first, references = reference_slots(worker, obj)
-            count(worker, work_row(obj) + work.SWEPT_OBJECT, 1)
-            count(worker, work_row(obj) + work.SCANNED_REFERENCE, references)
+            first, references = swept_slots(worker, obj)
             for position in range(references):
                 child = read_slot(worker, first + position * worker.reference_bytes)
                 if child and not is_set(worker, worker.marks, child):

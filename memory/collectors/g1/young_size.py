@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from memory.collectors.g1.predictions import PausePredictor
+from memory.collectors.g1.predictions import Floats, PausePredictor
 from memory.heap import Heap
 
 PLAB_WASTE = 1.1  # TargetPLABWastePct
@@ -30,13 +30,13 @@ class YoungSize:
             self._least = min(self._least, self._most)
         self._most = max(self._least, self._most)
 
-    def _copied_regions(self, survivors: int) -> np.typing.NDArray[np.float64]:
+    def _copied_regions(self, survivors: int) -> Floats:
         """What a pause will copy, by the size of eden."""
         self._predictor.survivors.extend(survivors)
         from_survivors = float(self._predictor.survivors.surviving_regions()[survivors])
         return self._predictor.eden.surviving_regions() + from_survivors
 
-    def pause_ns(self, survivors: int) -> np.typing.NDArray[np.float64]:
+    def pause_ns(self, survivors: int) -> Floats:
         """How long the young part of a pause will take, by the size of eden."""
         predictor, copied = self._predictor, self._copied_regions(survivors)
         per_region_ns = (np.arange(len(copied)) + survivors) * predictor.ns_per_region
