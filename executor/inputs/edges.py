@@ -9,6 +9,7 @@ import numpy as np
 
 from executor.inputs.chunks import Chunk, RecordRange, padded
 from executor.inputs.files import FileSplit, cut_splits, list_files
+from executor.inputs.point_dialect import WHITESPACE, sample_lines, split_cells
 from executor.inputs.text_files import MAX_ROW_BYTES, line_number, read_lines
 from executor.inputs.zipf import draw_ranks
 from memory.errors import InputError
@@ -17,9 +18,14 @@ MEAN_LINKS = 40
 _DEVIATION = 4
 _PAGE_PAGES = 256
 _CLEAN = re.compile(rb"(?:[!$-+\--:<-~]++\t[!$-+\--:<-~]++\n)*+")  # ASCII names with no quote, #, comma or ;
-_HEADER = re.compile(  # as in "source target" or "FromNodeId ToNodeId"
-    r"(source|src|from)(_?(?:node|page|url)?_?(?:id)?)\t(target|destination|dest|dst|to)\2", re.IGNORECASE
+_SEPARATORS = "\t", ",", ";", WHITESPACE
+_SOURCE, _TARGET = (  # as in "source" or "FromNodeId"
+    re.compile(rf"(?:{words})[_ ]?(?:node|page|url)?[_ ]?(?:id)?", re.IGNORECASE)
+    for words in ("source|src|from", "target|destination|dest|dst|to")
 )
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|(DIV/0|NULL|NUM|REF|VALUE)!|NAME\?)")
+_HEADER_ROWS = 10
+_NUMBERED_LINKS = 3  # so many links between numbers show that words above them are a header
 
 
 def edge_bytes(pages: int) -> int:
@@ -61,38 +67,103 @@ class RandomEdges:
 
 
 @dataclass(frozen=True)
-class EdgeSplit:
-    """Two names a line, with spaces, a comma or a semicolon between. Blank and # lines are passed over."""
+class _Layout:
+    """How one file writes its links."""
 
+    separator: str
+    data_offset: int
+    source_column: int = 0
+    target_column: int = 1
+    columns: int = 2
+
+    def link(self, line: str) -> str | None:
+        cells = split_cells(line, self.separator)
+        if not max(self.source_column, self.target_column) < len(cells) <= self.columns:
+            return None
+        names = cells[self.source_column], cells[self.target_column]
+        is_usable = all(
+            name and "\t" not in name and not _SPREADSHEET_ERROR.fullmatch(name) for name in names
+        )
+        return "\t".join(names) + "\n" if is_usable else None
+
+
+def _holds_cells(line: str) -> bool:
+    line = line.lstrip(' \t\r\n,;"')
+    return bool(line) and (line[0] != "#" or bool(_SPREADSHEET_ERROR.match(line)))
+
+
+def _named_columns(cells: list[str]) -> tuple[int, int, int] | None:
+    sources, targets = (
+        [i for i, cell in enumerate(cells) if name.fullmatch(cell)] for name in (_SOURCE, _TARGET)
+    )
+    return (sources[0], targets[0], len(cells)) if sources and targets else None
+
+
+def _first_numbered(rows: list[list[str]], first: int) -> int:
+    """Passes over words, such as "u v", that stand above links between numbers."""
+    numbered = next((i for i in range(first, len(rows)) if any(map(str.isdecimal, rows[i]))), len(rows))
+    is_clear = len(rows) - numbered >= _NUMBERED_LINKS and all(
+        "".join(row).isdecimal() for row in rows[numbered:]
+    )
+    return numbered if is_clear else first
+
+
+def _sniff(file: FileSplit) -> _Layout | None:
+    """None if the file holds no links."""
+    sample = [(number, offset, line) for number, offset, line in sample_lines(file) if _holds_cells(line)]
+    tables = {separator: [split_cells(line, separator) for *_, line in sample] for separator in _SEPARATORS}
+    headers = (
+        (separator, index + 1, columns)
+        for separator, rows in tables.items()
+        for index, row in enumerate(rows[:_HEADER_ROWS])
+        if (columns := _named_columns(row))
+    )
+    commonest = max(tables, key=lambda separator: sum(len(row) == 2 for row in tables[separator]))
+    separator, first, columns = next(headers, (commonest, 0, (0, 1, 2)))
+    if first and any(len(row) == columns[-1] and all(row) for row in tables[separator][: first - 1]):
+        number, _, line = sample[first - 1]
+        raise InputError(
+            f"{file.path}, line {number}: {line[:40]!r} may be a header or a link; put a header on line 1"
+        )
+    first = _first_numbered(tables[separator], first)
+    return _Layout(separator, sample[first][1], *columns) if first < len(sample) else None
+
+
+@dataclass(frozen=True)
+class EdgeSplit:
     file: FileSplit
+    layout: _Layout
 
     def estimated_bytes(self) -> int:
         return self.file.estimated_bytes()
 
     def _cleaned(self, data: bytes, offset: int) -> Iterator[str]:
         for raw in data.splitlines(keepends=True):
-            line = raw.decode(errors="replace").replace('"', "").strip()
-            if line.strip(",;") and not line.startswith("#"):
-                spaced = re.split(r"\s+", line.rstrip(",;"))
-                listed = [name.strip() for name in re.split("[,;]", line.rstrip(",;"))]
-                names = spaced if len(spaced) == 2 and spaced[0][-1] not in ",;" else listed
-                if len(names) != 2 or not all(names):
+            line = raw.decode(errors="replace").rstrip("\r\n")
+            if _holds_cells(line):
+                if not (link := self.layout.link(line)):
                     place = f"{self.file.path}, line {line_number(self.file, offset)}"
-                    raise InputError(f"{place}: {line[:40]!r} is not a link; give a source and a target")
-                yield "\t".join(names) + "\n"
+                    raise InputError(
+                        f"{place}: {line[:40]!r} is not a link; give a source and a target, "
+                        "separated as in the other lines, or a header that names those two columns"
+                    )
+                yield link
             offset += len(raw)
 
     def chunks(self) -> Iterator[Chunk]:
-        may_have_header = self.file.start == 0
+        layout = self.layout
+        may_be_clean = layout.separator.isspace() and (layout.source_column, layout.columns) == (0, 2)
         for data, offset, stored_bytes in read_lines(self.file, MAX_ROW_BYTES):
-            if not _CLEAN.fullmatch(data):
-                data = "".join(self._cleaned(data, offset)).encode()
-            first, _, rest = data.partition(b"\n")
-            if may_have_header and _HEADER.fullmatch(first.decode()):
-                data = rest
-            may_have_header = may_have_header and not first
+            skipped = max(layout.data_offset - offset, 0)
+            data = data[skipped:]
+            if not (may_be_clean and _CLEAN.fullmatch(data)):
+                data = "".join(self._cleaned(data, offset + skipped)).encode()
             yield Chunk(padded(data), stored_bytes, data.isascii())
 
 
 def edge_splits(path: Path, partitions: int) -> list[EdgeSplit]:
-    return [EdgeSplit(split) for split in cut_splits(list_files(path), partitions)]
+    files = list_files(path)
+    layouts = {file.path: _sniff(file) for file in files}
+    return [
+        EdgeSplit(split, layout) for split in cut_splits(files, partitions) if (layout := layouts[split.path])
+    ]

@@ -47,7 +47,7 @@ def _separator(line: str) -> str:
     return "," if "," in unquoted and not _SPACED_DECIMAL_COMMAS.fullmatch(unquoted) else WHITESPACE
 
 
-def _sample(file: FileSplit) -> list[tuple[int, int, str]]:
+def sample_lines(file: FileSplit) -> list[tuple[int, int, str]]:
     """The first lines that hold anything, with their numbers and offsets."""
     lines, number = [], 0
     for data, offset, _ in read_lines(file, MAX_ROW_BYTES):
@@ -104,7 +104,7 @@ def _refuse_labels_as_data(file: FileSplit, header: list[str], rows: list[tuple[
 
 def sniff(file: FileSplit) -> Dialect | None:
     """None if the file holds no points."""
-    lines = _sample(file)
+    lines = sample_lines(file)
     numeric = (i for i, (_, _, line) in enumerate(lines) if _is_numeric(split_cells(line, _separator(line))))
     first = next(numeric, None)
     if first is None:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from executor.inputs.chunks import record_ranges
-from executor.inputs.edges import RandomEdges
+from executor.inputs.edges import RandomEdges, edge_splits
 from memory.errors import InputError
 
 CLUSTER = {"cluster__mode": "cluster", "cluster__servers": 3, "cluster__executors": 2}
@@ -79,3 +79,58 @@ def test_a_line_that_is_no_link_is_named(emulate, tmp_path):
     (tmp_path / "in").write_text("a b\n\nc\n")
     with pytest.raises(InputError, match="line 3: 'c' is not a link"):
         emulate("pagerank", workload__input=str(tmp_path))
+
+
+def links_in(folder, content, partitions):
+    (folder / "in").write_bytes(content if isinstance(content, bytes) else content.encode())
+    splits = edge_splits(folder / "in", partitions)
+    return b"".join(chunk.data.tobytes() for split in splits for chunk in split.chunks()).decode()
+
+
+@pytest.mark.parametrize("partitions", [1, 40])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1 2\n1\t3\n  20   1\n",
+        "Link report,\n,\nsource ,target \n1,2\n1 ,3\n20, 1,\n",
+        "# Exported today\n#FromNodeId\tToNodeId\nsource\ttarget\n1\t2\n1\t3\n20\t1",
+        "target\tsource\n2\t1\n3\t1\n1\t20\n",
+        ",Source,Target,Remarks\n0,1,2,\n1,1,3,checked\n2,20,1,\n",
+        'sep=;\r\n"from";"to"\r\n-;-\r\n"1";"2"\r\n1;3\r\n20;1\r\n',
+        "node_1,node_2\n1,2\n1,3\n20,1\n",
+        "% asym unweighted\n1 2\n1 3\n20 1\n",
+    ],
+)
+def test_links_as_people_save_them(tmp_path, text, partitions):
+    assert links_in(tmp_path, text, partitions) == "1\t2\n1\t3\n20\t1\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "links"),
+    [
+        ("New York\tOslo\nOslo\tRome\n", "New York\tOslo\nOslo\tRome\n"),
+        ("New York,Oslo\nOslo,Rome\n", "New York\tOslo\nOslo\tRome\n"),
+        ('"Rome, Italy",Oslo\n', "Rome, Italy\tOslo\n"),
+        ("/a,b /c;d\n/e /a,b\n/e /f\n", "/a,b\t/c;d\n/e\t/a,b\n/e\t/f\n"),
+        ("source,target\na,b\nfrom,to\n", "a\tb\nfrom\tto\n"),
+        ("source,target\n", ""),
+    ],
+)
+def test_names_may_hold_what_does_not_separate_them(tmp_path, text, links):
+    assert links_in(tmp_path, text, 3) == links
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("1,2\n#N/A,3\n", "line 2: '#N/A,3' is not a link"),
+        ("1,2\n3,#REF!\n", "line 2: .* is not a link"),
+        (",2\n1,2\n1,3\n2,3\n", "line 1: ',2' is not a link"),
+        ("1 2 0.5\n", "line 1: .* is not a link"),
+        ("Exported,today\nsource,target\na,b\n", "line 2: .* may be a header or a link"),
+        ("a b\n".encode("utf-16"), "save it as UTF-8"),
+    ],
+)
+def test_what_cannot_be_read_as_links_is_named(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        links_in(tmp_path, content, 3)
