@@ -7,12 +7,15 @@ from typing import Annotated
 import typer
 
 from heaplab.cli.run_options import Jobs
+from heaplab.paper.published import Experiment
 
+_ONLY = f"Only this experiment: {', '.join(Experiment)}. Repeatable."
 _FULL = "All the paper's thread counts, and each assumed constant halved and doubled."
 _FIT = "Instead, fit the constants that no source gives, and print them for a machine profile."
 
 
 def command(
+    only: Annotated[list[Experiment] | None, typer.Option(metavar="NAME", help=_ONLY)] = None,
     full: Annotated[bool, typer.Option("--full", help=_FULL)] = False,
     fit: Annotated[bool, typer.Option("--fit", help=_FIT)] = False,
     machine: Annotated[str, typer.Option(metavar="NAME|FILE", help="The servers' profile.")] = "kunpeng920",
@@ -31,7 +34,7 @@ def command(
     from heaplab.run_folder import new_folder_name
 
     load_machine(machine)  # refuse a wrong one before making a folder
-    setup, out = Setup(machine), out or new_folder_name("paper")
+    setup, out = Setup(machine, experiments=tuple(only or Experiment)), out or new_folder_name("paper")
     if fit:
         from heaplab.paper.fitting import profile_lines
 

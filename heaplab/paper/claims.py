@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from heaplab.comparison.verdict import Contender, Contrast
-from heaplab.paper.published import CORES, JOBS, KMEANS_LEVELS_OFF_AT
+from heaplab.paper.published import CORES, JOBS, KMEANS_LEVELS_OFF_AT, Experiment
 from heaplab.paper.trials import COLLECTORS, SWEPT_MODES, Changes, Mode, Setup, Trial
 from heaplab.result import Result
 from heaplab.wording import show_seconds
@@ -157,12 +157,13 @@ def _local_heaps(setup: Setup, results: Results) -> Iterator[Claim]:
 
 
 def claims(setup: Setup, results: Results) -> list[Claim]:
-    return [
-        *_standalone(setup, results),
-        *_allocation(results),
-        *_cluster(results),
-        *_local_heaps(setup, results),
-    ]
+    by_experiment = {
+        Experiment.STANDALONE: _standalone(setup, results),
+        Experiment.ALLOCATION: _allocation(results),
+        Experiment.CLUSTER: _cluster(results),
+        Experiment.LOCAL_HEAP: _local_heaps(setup, results),
+    }
+    return [claim for name, found in by_experiment.items() if name in setup.experiments for claim in found]
 
 
 def sensitivity(setup: Setup, results: Results) -> dict[str, dict[str, float]]:

@@ -1,10 +1,18 @@
 """What the paper reports (section 3). Its megabytes are taken to be binary."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 THREAD_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64)
 SERVERS, CORES = 4, 64
 KMEANS_LEVELS_OFF_AT = (32, 40)
+
+
+class Experiment(StrEnum):
+    STANDALONE = "standalone"
+    ALLOCATION = "allocation"
+    CLUSTER = "cluster"
+    LOCAL_HEAP = "local-heap"
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from heaplab.config.options import RunOptions
 from heaplab.config.resolve import Request, resolve
-from heaplab.paper.published import CORES, JOBS, SERVERS, THREAD_COUNTS
+from heaplab.paper.published import CORES, JOBS, SERVERS, THREAD_COUNTS, Experiment
 
 COLLECTORS = ("base", "tlgc")
 Mode = Literal["standalone", "cluster", "one server"]
@@ -68,6 +68,7 @@ class Setup:
     thread_counts: tuple[int, ...] = (1, 4, 8, 16, 24, 32, 40, 48, 64)
     local_heaps_mib: tuple[int, ...] = (5, 20, 80, 160)
     varied_constants: tuple[str, ...] = ()
+    experiments: tuple[Experiment, ...] = tuple(Experiment)
 
     def in_full(self) -> "Setup":
         return replace(
@@ -133,8 +134,17 @@ class Setup:
         """The longest come first, so that no core waits at the end."""
         for changes in ((), *(changes for _, changes in self.variations())):
             for mode in ("cluster", "standalone"):
-                yield from (Trial(job, gc, mode, changes=changes) for job in JOBS for gc in COLLECTORS)
-        for job in JOBS:
-            for mode in SWEPT_MODES:
-                yield from (Trial(job, "tlgc", mode, local_heap_mib=size) for size in self.local_heaps_mib)
-            yield from (Trial(job, gc, threads=count) for count in self.thread_counts for gc in COLLECTORS)
+                if self.varied_constants or Experiment(mode) in self.experiments:
+                    yield from (Trial(job, gc, mode, changes=changes) for job in JOBS for gc in COLLECTORS)
+        for job, published in JOBS.items():
+            if Experiment.LOCAL_HEAP in self.experiments:
+                sizes = self.local_heaps_mib
+                yield from (
+                    Trial(job, "tlgc", mode, local_heap_mib=size) for mode in SWEPT_MODES for size in sizes
+                )
+            if Experiment.STANDALONE in self.experiments:
+                yield from (
+                    Trial(job, gc, threads=count) for count in self.thread_counts for gc in COLLECTORS
+                )
+            if Experiment.ALLOCATION in self.experiments:
+                yield from (Trial(job, "tlgc", threads=count) for count in published.allocated_mib)

@@ -10,7 +10,7 @@ from executor.machine import load_machine
 from heaplab.cli import invoke
 from heaplab.paper import fitting
 from heaplab.paper.claims import claims
-from heaplab.paper.published import JOBS
+from heaplab.paper.published import JOBS, Experiment
 from heaplab.paper.running import reproduce
 from heaplab.paper.trials import Setup, Trial
 from heaplab.paper.views import Outcome
@@ -85,6 +85,15 @@ def test_a_miss_is_shown_as_a_miss_with_its_cause(template):
     assert shown.get().count("MISS") == outcome.to_html().count(">miss<") == 2
     assert "--shrink 40" in shown.get()
     assert sum(not claim["met"] for claim in json.loads(outcome.to_json())["claims"]) == 2
+
+
+def test_each_experiment_alone_makes_its_own_claims_from_fewer_runs(template):
+    setups = [Setup(experiments=(experiment,)) for experiment in Experiment]
+    outcomes = [Outcome(setup, invented(template, setup)) for setup in setups]
+    whole = Outcome(Setup(), invented(template, Setup()))
+    assert [claim for outcome in outcomes for claim in outcome.claims] == whole.claims
+    assert [len(outcome.results) for outcome in outcomes] == [54, 6, 6, 24]
+    assert ["<h2>Four servers" in outcome.to_html() for outcome in outcomes] == [False, False, True, False]
 
 
 def test_the_sensitivity_table_follows_each_variation(template):
