@@ -17,6 +17,7 @@ import heaplab
 from cluster.hosting.launch import PROJECT, own_ray_environment
 from cluster.hosting.processes import session_members, wait_until
 from cluster.hosting.shapes import PROCESS_BYTES, Shape, best_shape
+from heaplab.cli import invoke
 from memory.errors import InputError
 from memory.sizes import GIB
 
@@ -47,9 +48,9 @@ def test_an_address_that_cannot_work_is_refused(address):
         heaplab.run("wordcount", scale="tiny", ray=address, quiet=True)
 
 
-def test_files_are_carried_to_and_from_an_existing_cluster(
-    ray_cluster, assert_as_in_process, input_folder, troubled_job, tmp_path, monkeypatch
-):
+@pytest.fixture
+def existing_ray(ray_cluster, tmp_path):
+    """The address of the session's Ray, with the environment that a user of it would have."""
     ray_cluster.pool_address()
     commands = [
         psutil.Process(member.pid).cmdline() for member in session_members(ray_cluster.supervisor.pid)
@@ -57,14 +58,32 @@ def test_files_are_carried_to_and_from_an_existing_cluster(
     address = next(
         word.split("=")[1] for words in commands for word in words if "--gcs-address=" in word[:14]
     )
-    with monkeypatch.context() as patch, ExitStack() as stack:
+    with pytest.MonkeyPatch.context() as patch:
         for name, value in own_ray_environment(tmp_path, ray_cluster.secret().token("Ray")).items():
             patch.setenv(name, value)
-        cluster = stack.enter_context(heaplab.shared_cluster(address))
+        yield address
+
+
+def test_files_are_carried_to_and_from_an_existing_cluster(
+    existing_ray, assert_as_in_process, input_folder, troubled_job, tmp_path
+):
+    with heaplab.shared_cluster(existing_ray) as cluster:
         options = {"cluster": cluster, "input": input_folder, "servers": 2, "executors": 1, "threads": 2}
         with pytest.raises(InputError, match="do not fit on the cluster"):
             heaplab.run("wordcount", heap="4000g", **options)
         assert_as_in_process(heaplab.run(troubled_job, heap="512m", out=tmp_path / "out", **options))
+
+
+def test_a_comparison_runs_on_an_existing_cluster(existing_ray, assert_as_in_process, tmp_path, capsys):
+    shape = f"--scale tiny --servers 2 --executors 1 --threads 2 --heap 512m --ray {existing_ray} --json"
+    command = ["compare", "wordcount", "--vary", "gc=base,tlgc", *shape.split()]
+    assert invoke([*command, "--out", str(tmp_path / "out")]) == 0
+    results = [heaplab.Result(**row) for row in json.loads(capsys.readouterr().out)]
+    assert [result.config.jvm.heap.collector for result in results] == ["base", "tlgc"]
+    for result in results:
+        assert_as_in_process(result)
+    assert invoke([*command, "--heap", "4000g", "--out", str(tmp_path / "large")]) == 2
+    assert "do not fit on the cluster" in capsys.readouterr().err
 
 
 class Node:
