@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
 .PHONY: run test lint benchmark clean
 
@@ -31,9 +32,9 @@ $(BIN)/pip:
 
 # Each stamp stands for one set of installed packages.
 .venv/product: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --constraint constraints.txt --editable .
+	$(INSTALL) .
 	@touch $@
 
 .venv/dev .venv/spark: .venv/%: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --constraint constraints.txt --editable '.[$*]'
+	$(INSTALL) '.[$*]'
 	@touch $@ .venv/product
