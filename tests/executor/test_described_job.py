@@ -9,6 +9,7 @@ import heaplab
 from heaplab.cli import invoke
 from heaplab.comparison.verdict import judge
 from heaplab.fitting.event_log import read_event_log
+from heaplab.runner import HostOptions, execute
 from memory.errors import InputError
 from memory.sizes import GIB, MIB
 
@@ -104,6 +105,31 @@ def test_a_cache_on_disk_is_read_back_and_a_dropped_one_is_computed_anew(job):
     assert not run(
         job(PASS, second | {"drops": ["points"]}, data_set=[CACHE, other]), heap="2g"
     ).evicted_partitions
+
+
+def test_a_data_set_is_dropped_though_its_child_is_still_used(job):
+    """As in every iterative job: two generations fit the 1 GiB of storage, and three do not."""
+    generation = CACHE | {"cached_bytes": "400m", "cpu_seconds": 0.1, "allocated_bytes": 0}
+    data_sets = [generation | {"name": f"g{n}", "uses": [f"g{n - 1}"][:n]} for n in range(3)]
+    stages = [PASS | {"uses": [f"g{n}"], "drops": ["g0"] * (n == 2)} for n in range(3)]
+    emulated = run(job(*stages, data_set=data_sets), heap="2g")
+    assert (emulated.evicted_partitions, emulated.uncached_partitions) == (0, 0)
+    assert emulated.cached_bytes == pytest.approx(3 * 400 * MIB, rel=0.02)
+
+
+def test_a_stage_that_drops_what_it_uses_computes_it_anew(job):
+    emulated = run(job(PASS, PASS | {"drops": ["points"]}, data_set=[CACHE]), heap="2g")
+    assert emulated.cached_bytes == pytest.approx(2 * 600 * MIB, rel=0.02)
+
+
+def test_repeating_an_early_stage_leaves_the_caches_of_later_ones(job):
+    small = CACHE | {"cached_bytes": "8m", "cpu_seconds": 0.1, "allocated_bytes": 0}
+    stages = {"shuffle_bytes": "1m"}, PASS, {"driver_seconds": 10, "reads": ["s0"]}, PASS
+    path = job(*stages, data_set=[small])
+    config = heaplab.configure(path, mode="cluster", servers=1, executors=2, fault=["kill-executor:1@5s"])
+    emulated = execute(config, HostOptions(in_process=True)).emulated
+    assert [stage.name for stage in emulated.stages].count("s0") == 2
+    assert emulated.recomputed_partitions == 8 / 2  # those of the lost executor
 
 
 @pytest.mark.parametrize("in_pages", [False, True])

@@ -28,11 +28,9 @@ class _Ring:
         divisor = heap.nominal_region_bytes // heap.mapped_region_bytes
         while fills_regions and 2 * divisor <= min(task.scale, nominal_bytes // heap.mapped_region_bytes):
             divisor *= 2
-        self._task, self._length = (
-            task,
-            max((nominal_bytes + ELEMENTS_OFFSET) // divisor - ELEMENTS_OFFSET, 0),
-        )
-        self._remainder = (nominal_bytes + ELEMENTS_OFFSET) % divisor > 0
+        size_bytes = nominal_bytes + ELEMENTS_OFFSET
+        self._task = task
+        self._length = max(-(-size_bytes // divisor) - ELEMENTS_OFFSET, 0)
         self.stands_for = task.scale / divisor
         self.arrays = task.new_root()
 
@@ -40,7 +38,7 @@ class _Ring:
         thread, newest = self._task.thread, self._task.new_root()
         if slots and not self.arrays.value:
             yield from thread.new_array(self.arrays, OBJECT_ARRAY, slots)
-        yield from thread.new_array(newest, BYTE_ARRAY, self._length + self._remainder)
+        yield from thread.new_array(newest, BYTE_ARRAY, self._length)
         if slots:
             store_element(thread.record, self.arrays.address, index % slots, newest.address)
         newest.release()

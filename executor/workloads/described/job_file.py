@@ -1,6 +1,7 @@
 """job.toml, format 1. Unless a field says otherwise, an amount is the total over a stage's tasks."""
 
 import tomllib
+from collections.abc import Container, Iterable
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -170,14 +171,12 @@ class JobFile(Settings):
         return self
 
 
-def _check_new(work: Work, table: str, names: set[str] | dict[str, int]) -> None:
+def _check_new(work: Work, table: str, names: Container[str]) -> None:
     if work.name in names:
         raise ValueError(f"more than one {table} is named {work.name!r}; rename one")
 
 
-def _check_known(
-    work: Work, verb: str, names: tuple[str, ...] | list[str], known: set[str] | dict[str, int], kind: str
-) -> None:
+def _check_known(work: Work, verb: str, names: Iterable[str], known: Container[str], kind: str) -> None:
     for name in names:
         if name not in known:
             raise ValueError(f"{work.name!r} {verb} {name!r}, which is not the name of {kind}")

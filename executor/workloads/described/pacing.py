@@ -38,7 +38,6 @@ class Ledger:
     def __init__(self, task: Task) -> None:
         self.stage = task.stage.id
         self.debt_ns = np.zeros(1)
-        self.tasks_started = 0
         self._totals, self._prices = task.jvm.totals, task.jvm.hardware.prices["work_ns"][_MEASURED_WORK]
         self._prices[_MEASURED_WORK.index(work.ALLOCATED_BYTE)] += task.jvm.allocation_ns_per_byte(math.inf)
         self._priced_ns = self._all_priced_ns()
@@ -56,7 +55,7 @@ class Ledger:
 _LEDGERS: WeakKeyDictionary[object, Ledger] = WeakKeyDictionary()
 
 
-def ledger_of(task: Task) -> Ledger:
+def _ledger_of(task: Task) -> Ledger:
     ledger = _LEDGERS.get(task.executor)
     if not ledger or ledger.stage != task.stage.id:
         ledger = _LEDGERS[task.executor] = Ledger(task)
@@ -105,6 +104,7 @@ class Habits:
     def __init__(self, task: Task, allocation: Allocation, escaping_share: float) -> None:
         self.task, self.allocation, self.escaping_share = task, allocation, escaping_share
         self.window, self.ring = task.new_root(), task.new_root()
+        self.ledger = _ledger_of(task)
 
     def _new_ring(self, root: Root, size_bytes: float) -> Process[None]:
         slots = int(size_bytes / self.task.scale / churn.CHAIN_BYTES) + 1
@@ -123,7 +123,7 @@ class Habits:
 class Paced(Source):
     def __init__(self, habits: Habits, effort: Effort, records: Records) -> None:
         task, allocation = habits.task, habits.allocation
-        self._effort, self._ledger = effort, ledger_of(task)
+        self._effort, self._ledger = effort, habits.ledger
         self._turns = [0] * len(effort.repeated)
         units = max(records.count, int(effort.cpu_ns / _UNIT_NS), int(effort.garbage_bytes / _UNIT_BYTES), 1)
         unit_bytes = effort.garbage_bytes / units

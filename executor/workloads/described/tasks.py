@@ -6,6 +6,7 @@ reads its input while its execution memory grows, and holds that memory while it
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,7 +32,6 @@ from executor.workloads.described.pacing import (
     Records,
     Repeated,
     dither,
-    ledger_of,
 )
 from memory import work
 from memory.sizes import MIB
@@ -40,6 +40,7 @@ _READ_BYTES, _MOST_READS = 4 * MIB, 64
 _WAITS = 4
 _GROWING_SHARE = 0.6  # of a task passes before its execution memory is at its peak
 _SHUFFLED_VALUE_BYTES = 2 * (SHUFFLED_RECORD_BYTES - 14)  # 14 is what its key and the codec's tokens take
+_FURTHEST_STAGES: WeakKeyDictionary[object, int] = WeakKeyDictionary()  # by executor
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,8 @@ class StagePlan:
     own: Divided
     data_sets: Mapping[str, Divided]
     """Those in the stage's lineage."""
-    computed: frozenset[str]
-    """Those of them that an earlier stage has used."""
     persisted: frozenset[str]
+    """The data sets that earlier stages have computed, and that have not been dropped since."""
     shuffles: tuple[str, ...]
     """The names of the stages in the engine's `reads`."""
     reducer_bounds: NDArray[np.int64] | None
@@ -115,7 +115,8 @@ class _DescribedTask:
         task, stage, divided = self._task, self._task.stage, self._plan.data_sets[name]
         data_set = divided.work
         assert isinstance(data_set, DataSet)
-        is_stored = data_set.on_disk and name in self._plan.computed
+        was_computed = name in self._plan.persisted
+        is_stored = data_set.on_disk and was_computed
 
         def lineage(*steps: Step) -> Process[None]:
             records = self._records(data_set.cached_bytes, divided)
@@ -123,7 +124,7 @@ class _DescribedTask:
                 effort = Effort(0, 0, [Repeated(1, lambda _: self._move_on_disk(records))])
             else:
                 effort = self._effort(divided, data_set.cached_bytes)
-                if name in self._plan.computed:
+                if was_computed:
                     effort = replace(effort, cpu_ns=effort.cpu_ns * data_set.recompute_factor)
                 for parent in data_set.uses:
                     yield from self._use(parent)
@@ -132,7 +133,7 @@ class _DescribedTask:
                 yield from self._move_on_disk(records)
 
         blocks = task.executor.memory.blocks
-        task.stage = replace(stage, cached_before=name in self._plan.computed and not is_stored)
+        task.stage = replace(stage, cached_before=was_computed and not is_stored)
         yield from pump_cached(task, name, lineage, Discard())
         task.stage = stage
 
@@ -145,8 +146,11 @@ class _DescribedTask:
             yield from self._thread.pay()
 
     def _begin_stage(self) -> Process[None]:
-        """Once in each executor."""
+        """Once in each executor: a stage that a fault repeats must not drop what later ones cached."""
         task, stage = self._task, self._plan.stage
+        if task.stage.id <= _FURTHEST_STAGES.get(task.executor, -1):
+            return
+        _FURTHEST_STAGES[task.executor] = task.stage.id
         task.executor.memory.keep_only(self._plan.persisted)
         if stage.background_seconds:
             threads = stage.background_threads
@@ -211,10 +215,7 @@ class _DescribedTask:
             yield from sorter.emit_to(Discard())
 
     def run(self) -> Process[None]:
-        ledger = ledger_of(self._task)
-        ledger.tasks_started += 1
-        if ledger.tasks_started == 1:
-            yield from self._begin_stage()
+        yield from self._begin_stage()
         yield from self._generate(self._plan.stage.generated_classes_per_task)
         yield from self._habits.around(self._own_work())
 

@@ -1,6 +1,6 @@
 """The driver program of a described job."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import partial
 from typing import Annotated
 
@@ -69,14 +69,14 @@ class DescribedJob(Workload[Parameters]):
             self._data_shares(work),
         )
 
-    def _lineage(self, names: Iterable[str]) -> list[str]:
-        """These data sets, and all that they are computed from."""
-        found = dict.fromkeys(names)
-        unvisited = list(found)
+    def _lineage(self, names: Iterable[str], known: Container[str] = ()) -> list[str]:
+        """These data sets and all that they are computed from, as far back as the `known` ones."""
+        found: dict[str, None] = {}
+        unvisited = [names]
         while unvisited:
-            parents = [name for name in self._data_sets[unvisited.pop()].uses if name not in found]
-            found |= dict.fromkeys(parents)
-            unvisited += parents
+            new = dict.fromkeys(name for name in unvisited.pop() if name not in found and name not in known)
+            found |= new
+            unvisited += [self._data_sets[name].uses for name in new]
         return list(found)
 
     def _widest_readers(self) -> dict[str, Work]:
@@ -86,15 +86,14 @@ class DescribedJob(Workload[Parameters]):
                 readers[name] = max(readers.get(name, work), work, key=self._tasks)
         return readers
 
-    def _stage_plan(self, stage: StageDescription, reader: Work, computed: set[str]) -> StagePlan:
+    def _stage_plan(self, stage: StageDescription, reader: Work, persisted: frozenset[str]) -> StagePlan:
         lineage = self._lineage(stage.uses)
         works: list[Work] = [stage, *(self._data_sets[name] for name in lineage)]
         return StagePlan(
             stage,
             self._divided(stage),
             {work.name: self._divided(work) for work in works[1:]},
-            frozenset(computed.intersection(lineage)),
-            frozenset(computed.union(lineage)),
+            persisted,
             tuple(dict.fromkeys(name for work in works for name in work.reads)),
             reducer_bounds(self._data_shares(reader)) if stage.shuffle_bytes else None,
             self._file.allocation,
@@ -102,12 +101,12 @@ class DescribedJob(Workload[Parameters]):
         )
 
     def run(self) -> Job:
-        readers, computed = self._widest_readers(), set[str]()
+        readers, persisted = self._widest_readers(), frozenset[str]()
         stages: dict[str, Stage] = {}
         for described in self._file.stages:
-            computed -= set(described.drops)
+            persisted = persisted.difference(described.drops)
             reader = readers.get(described.name, described)
-            plan = self._stage_plan(described, reader, computed)
+            plan = self._stage_plan(described, reader, persisted)
             stages[described.name] = Stage(
                 described.name,
                 partial(run_task, plan=plan),
@@ -118,6 +117,6 @@ class DescribedJob(Workload[Parameters]):
                 driver_ns=described.driver_seconds * 1e9,
             )
             yield stages[described.name]
-            computed.update(plan.data_sets)
+            persisted = persisted.union(self._lineage(described.uses, persisted))
         logged = self._file.logged_seconds
         return Outcome(facts={} if logged is None else {"logged_seconds": logged})
