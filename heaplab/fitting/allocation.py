@@ -11,8 +11,8 @@ from executor.settings import SparkSettings
 from executor.workloads.described.job_file import Allocation
 from heaplab.fitting.draft import Draft, assumed, measured
 from heaplab.fitting.event_log import Application
-from heaplab.fitting.gc_log import EPOCH_FROM_MS, GcLog
 from heaplab.fitting.shape import Shape
+from heaplab.logs.gc_pauses import EPOCH_FROM_MS, FULL, GcLog
 from memory.errors import InputError
 from memory.sizes import GIB
 
@@ -119,7 +119,7 @@ class LoggedAllocation:
     def fit_standing_data(self, explained_bytes: float, draft: Draft) -> None:
         """Only a full collection shows what is live. An executor's cache and sorts explain some of it."""
         live = [
-            size for jvm in self._jvms for size in jvm.pauses["after"][jvm.pauses["is_full"] > 0].tolist()
+            size for jvm in self._jvms for size in jvm.pauses["after"][jvm.pauses["kind"] == FULL].tolist()
         ]
         if live and (standing_bytes := float(np.median(live)) - explained_bytes) > 2 * _SPARK.framework_bytes:
             draft.settings["spark.framework_bytes"] = measured(

@@ -10,10 +10,11 @@ from executor.workloads.described.job_file import JobFile, describe_error
 from heaplab.config.options import listed
 from heaplab.fitting.draft import Draft, document_of, toml_text, value_of
 from heaplab.fitting.event_log import read_event_log
-from heaplab.fitting.gc_log import read_gc_logs
+from heaplab.fitting.gc_logs import read_gc_logs
 from heaplab.fitting.replay import choose_shrink, correct_by_replay, is_quick
 from heaplab.fitting.shape import Shape, fit_shape
-from heaplab.fitting.stages import Span, fit_stages
+from heaplab.fitting.spans import Span
+from heaplab.fitting.stages import fit_stages
 from heaplab.wording import shortened, show_seconds
 from memory.errors import InputError
 

@@ -44,6 +44,10 @@ def value_of(table: Table, key: str, default: Any = 0) -> Any:
     return table[key].value if key in table else default
 
 
+def put_nonzero(table: Table, **values: Marked) -> None:
+    table.update({key: marked for key, marked in values.items() if marked.value})
+
+
 def _size(size_bytes: float) -> int | str:
     """A round size exactly, and any other to four figures or more."""
     size_bytes = round(size_bytes)

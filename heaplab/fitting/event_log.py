@@ -10,14 +10,13 @@ from typing import Any
 
 import msgspec
 
-from heaplab.fitting import spark_events as events
 from heaplab.fitting.logged_stage import CachedRdd, LoggedStage, OpenStage
-from heaplab.fitting.streams import LogFile, describe_format, files_at, lines_of
+from heaplab.logs import spark_events as events
+from heaplab.logs.streams import LogFile, describe_format, files_at, lines_of
 from heaplab.wording import counted, shortened
 from memory.errors import InputError
 
 DRIVER = "driver"
-_EVENT_NAME = re.compile(rb'\s*\{\s*"Event"\s*:\s*"([^"]{0,200})"')
 _ROLLED = re.compile(r"events_\d+_(.+?)(\.(zstd|lz4|snappy|lzf|gz))*(\.compact)?")
 _RDD_BLOCK = re.compile(r"rdd_(\d{1,18})_\d+")
 _PEAK_ACCUMULATORS = ("peakExecutionMemory", "internal.metrics.peakExecutionMemory")
@@ -95,11 +94,11 @@ class _Reader:
             self._lines += 1
             self._unreadable_lines += was_unreadable  # a last line is not counted: it may just be cut short
             try:
-                match = _EVENT_NAME.match(line)
-                name = match[1] if match else msgspec.json.decode(line, type=events.Named).event.encode()
+                name = events.name_of(line)
                 found, was_unreadable, self._line = True, False, line
                 if handler := self._handlers.get(name):
-                    handler[1](handler[0](line))
+                    decode, handle = handler
+                    handle(decode(line))
             except _UNREADABLE as error:
                 was_unreadable = True
                 if not self._unreadable_lines:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from heaplab.fitting.spark_events import RddInfo, StageInfo, TaskEnd, TaskMetrics
+from heaplab.logs.spark_events import RddInfo, StageInfo, TaskEnd, TaskMetrics
 
 Runs = list[tuple[int, float]]
 
@@ -33,6 +33,10 @@ class Totals:
     shuffle_write_bytes: int = 0
     output_bytes: int = 0
     execution_bytes: int = 0
+
+    @property
+    def read_bytes(self) -> int:
+        return self.input_bytes + self.shuffle_read_bytes
 
     def add(self, other: "Totals") -> None:
         for each in fields(self):

@@ -13,7 +13,7 @@ from heaplab.config.options import RunOptions
 from heaplab.config.resolve import resolve
 from heaplab.fitting.draft import Draft, Table, assumed, measured, toml_text, value_of
 from heaplab.fitting.shape import SHRINK, Shape
-from heaplab.fitting.stages import Span
+from heaplab.fitting.spans import Span
 from heaplab.result import Result, StageSummary
 from memory.settings import HeapSettings
 from memory.sizes import GIB, ceil_power_of_two

@@ -16,7 +16,7 @@ from heaplab.config.reading import Reading
 from heaplab.config.values import whole_number
 from heaplab.fitting.draft import Draft, Marked, assumed, measured, value_of
 from heaplab.fitting.event_log import Application
-from heaplab.fitting.gc_log import GcLog
+from heaplab.logs.gc_pauses import GcLog
 from heaplab.wording import counted
 from memory.errors import InputError
 from memory.sizes import MIB, show_bytes

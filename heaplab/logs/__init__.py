@@ -1,1 +1,1 @@
-"""A run in the log formats of HotSpot and Spark."""
+"""The log formats of HotSpot and Spark: writing a run in them, and reading those of real JVMs."""

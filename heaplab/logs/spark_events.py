@@ -3,11 +3,13 @@
 Every field has a default, because each release from 1.5 on has added some.
 """
 
+import re
 from typing import Annotated
 
 import msgspec
 
 Whole = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
+_EVENT_NAME = re.compile(rb'\s*\{\s*"Event"\s*:\s*"([^"]{0,200})"')
 _SPELLINGS = {"id": "ID", "ids": "IDs", "rdd": "RDD", "cpu": "CPU", "jvm": "JVM", "gc": "GC", "of": "of"}
 
 
@@ -19,8 +21,14 @@ class Fields(msgspec.Struct, rename=_sparks_name, frozen=True, gc=False):
     pass
 
 
-class Named(Fields, frozen=True):
+class _Named(Fields, frozen=True):
     event: str
+
+
+def name_of(line: bytes) -> bytes:
+    """Spark writes it first, so the line seldom needs parsing."""
+    match = _EVENT_NAME.match(line)
+    return match[1] if match else msgspec.json.decode(line, type=_Named).event.encode()
 
 
 class LogStart(Fields, frozen=True):
@@ -121,6 +129,7 @@ class TaskMetrics(Fields, frozen=True):
     jvm_gc_time: Whole = 0
     peak_execution_memory: Whole = -1
     memory_bytes_spilled: Whole = 0
+    disk_bytes_spilled: Whole = 0
     input_metrics: Transfer = Transfer()
     output_metrics: Transfer = Transfer()
     shuffle_read_metrics: Transfer = Transfer()

@@ -165,7 +165,7 @@ def _in_natural_order(logs: Iterable[LogFile]) -> list[LogFile]:
     return sorted(shown, key=lambda log: re.sub(r"\d+", lambda number: number[0].zfill(20), log.name))
 
 
-def _on_disk(path: Path) -> LogFile:
+def on_disk(path: Path) -> LogFile:
     return LogFile(shortened(str(path)), lambda: path.open("rb"))
 
 
@@ -174,12 +174,12 @@ def files_at(path: Path) -> list[LogFile]:
     try:
         if path.is_dir():
             found = (each for each in path.rglob("*") if each.is_file())
-            return _in_natural_order(_on_disk(each) for each in found)
+            return _in_natural_order(map(on_disk, found))
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is a pipe or a device; save the log as a file")
         with path.open("rb") as file:
             if file.read(4) != b"PK\3\4":
-                return [_on_disk(path)]
+                return [on_disk(path)]
         archive = zipfile.ZipFile(path)
         return _in_natural_order(
             LogFile(shortened(f"{path}/{entry.filename}"), partial(archive.open, entry))

@@ -1,0 +1,120 @@
+"""Reading one file of a unified GC log (-Xlog:gc or gc*), with any decorators."""
+
+import re
+from array import array
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import numpy as np
+from numpy.typing import NDArray
+
+from executor.size_text import UNIT_BYTES
+from heaplab.logs.streams import LogFile, lines_of
+
+_COLUMNS = (
+    *("id", "ms", "kind", "duration_ms"),  # `ms` is when it ended, and NaN if no decorator gives the time
+    *("before", "after"),  # bytes in use
+    *("humongous_before", "humongous_after", "survivors"),  # G1's regions
+    *("copied_to_young", "copied_to_old"),  # bytes, with gc+plab=debug
+    *("user_s", "system_s"),
+)
+PAUSE = np.dtype([(name, "f8") for name in _COLUMNS])
+OTHER, YOUNG, MIXED, FULL, REMARK, CLEANUP = range(6)
+_KINDS = {b"Young": YOUNG, b"Full": FULL, b"Remark": REMARK, b"Cleanup": CLEANUP}
+
+_DECIMAL = rb"(\d{1,15}[.,]\d+)"  # as the JVM's locale writes it
+_SIZE = rb"(\d{1,15})([BKMG])"
+_DECORATORS = re.compile(rb"\s*((?:\[[^\]]{0,100}\] ?){0,16})")
+_PAUSE = re.compile(
+    rb"GC\((\d{1,12})\) Pause (\w+).{0,200}? %s->%s\(\d+\w\) (?:%sms)?" % (_SIZE, _SIZE, _DECIMAL)
+)
+_COPIED = re.compile(
+    rb"GC\(\d+\) (Young|Old) (?:PLAB|other) .{0,200}? (?:used|direct allocated): (\d{1,15})B"
+)
+_CPU = re.compile(rb"GC\(\d+\) User=%ss Sys=%ss" % (_DECIMAL, _DECIMAL))
+_REGIONS = re.compile(rb"GC\(\d+\) (Humongous|Survivor) regions: (\d{1,9})->(\d{1,9})")
+_USED_AT_EXIT = re.compile(rb"\s*garbage-first heap .{0,80}used %s" % _SIZE)
+_FACTS = {
+    "collector": re.compile(rb"Using (G1|Parallel|Serial|Shenandoah|Concurrent Mark Sweep|The Z|legacy)"),
+    "cores": re.compile(rb"CPUs: \d+ total, (\d{1,4}) available"),
+    "java": re.compile(rb"Version: (\d{1,3})"),
+    "heap": re.compile(rb"(?:Heap )?Max Capacity: %s" % _SIZE),
+    "region": re.compile(rb"Heap [Rr]egion [Ss]ize: %s" % _SIZE),
+    "pre_touch": re.compile(rb"Pre-touch: (Enabled)"),
+}
+_WORTH_MATCHING = re.compile(
+    rb"Pause|regions: |allocation: |User=|Using [A-Zl]|CPUs|Version|Capacity|ize: |touch|first"
+)
+_TIME = re.compile(rb"\[(?:%ss|(\d{1,18})ms|(\d{1,20})ns|(\d{4}-[\d:T.,+-]{10,30})) *\]" % _DECIMAL)
+EPOCH_FROM_MS = 1e11
+"""A time beyond this is since 1970, and not since the JVM's start."""
+
+
+@dataclass
+class GcLog:
+    pauses: NDArray[np.void]
+    """In order. A last one whose id is infinite is the heap at exit."""
+    facts: dict[str, str] = field(default_factory=dict)
+
+
+def _bytes(number: bytes, unit: bytes) -> int:
+    return int(number) * UNIT_BYTES[unit.decode().lower()]
+
+
+def _number(text: bytes | None) -> float:
+    return float(text.replace(b",", b".")) if text else 0
+
+
+def _time_ms(decorators: bytes) -> float:
+    """The wall clock's if there is one. Of two in nanoseconds, the second is the uptime."""
+    times = []
+    for seconds, milliseconds, nanoseconds, date in _TIME.findall(decorators):
+        with suppress(ValueError, OverflowError):
+            if date:
+                return datetime.fromisoformat(date.decode()).timestamp() * 1e3
+            if milliseconds and int(milliseconds) > EPOCH_FROM_MS:
+                return int(milliseconds)
+            uptime_ms = _number(seconds) * 1e3 + int(milliseconds or 0)
+            times.append((not nanoseconds, uptime_ms + int(nanoseconds or 0) / 1e6))
+    return sorted(times, key=lambda time: time[0])[-1][1] if times else np.nan
+
+
+def read_gc_log(log: LogFile) -> GcLog:
+    """A pause's regions and copied bytes are logged before its own line, and its CPU time after."""
+    rows, facts = array("d"), dict[str, str]()
+    pause = dict.fromkeys(_COLUMNS, 0.0)
+    for line in filter(_WORTH_MATCHING.search, lines_of(log)):
+        decorators = _DECORATORS.match(line)
+        assert decorators
+        start = decorators.end()
+        if found := _PAUSE.match(line, start):
+            kind = MIXED if b"(Mixed)" in found[0] else _KINDS.get(found[2], OTHER)
+            pause.update(
+                id=int(found[1]), ms=_time_ms(decorators[1]), kind=kind, duration_ms=_number(found[7])
+            )
+            pause.update(before=_bytes(*found.group(3, 4)), after=_bytes(*found.group(5, 6)))
+            rows.extend(pause.values())
+            humongous = pause["humongous_after"]
+            pause = dict.fromkeys(_COLUMNS, 0.0) | {
+                "humongous_before": humongous,
+                "humongous_after": humongous,
+            }
+        elif found := _REGIONS.match(line, start):
+            if found[1] == b"Humongous":
+                pause.update(humongous_before=int(found[2]), humongous_after=int(found[3]))
+            else:
+                pause["survivors"] = int(found[3])
+        elif found := _COPIED.match(line, start):
+            pause["copied_to_young" if found[1] == b"Young" else "copied_to_old"] += int(found[2])
+        elif rows and (found := _CPU.match(line, start)):
+            rows[-2:] = array("d", map(_number, found.groups()))
+        elif found := _USED_AT_EXIT.match(line, start):
+            used_bytes = _bytes(*found.groups())
+            at_exit = {"id": np.inf, "ms": _time_ms(decorators[1]), "before": used_bytes, "after": used_bytes}
+            rows.extend((pause | at_exit | {"survivors": 0}).values())
+        else:
+            for name, pattern in _FACTS.items():
+                if fact := pattern.match(line, start):
+                    facts[name] = str(_bytes(*fact.groups())) if pattern.groups == 2 else fact[1].decode()
+    return GcLog(np.frombuffer(rows, PAUSE), facts)
