@@ -31,7 +31,7 @@ class Recovery(BaseModel):
     """They had succeeded, and ran again because their map outputs were lost."""
     failed_stage_attempts: int = 0
     fetch_retries: int = 0
-    wasted_task_seconds: float = 0
+    wasted_task_seconds: float = 0.0
     """In tasks that failed or had to be repeated."""
     incidents: list[IncidentSummary] = []
     """In order of time."""

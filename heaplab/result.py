@@ -25,9 +25,9 @@ class Failure(BaseModel):
 
 class Pauses(BaseModel):
     count: int = 0
-    total_seconds: float = 0
-    p99_seconds: float = 0
-    max_seconds: float = 0
+    total_seconds: float = 0.0
+    p99_seconds: float = 0.0
+    max_seconds: float = 0.0
     copied_bytes: int = 0
     promoted_bytes: int = 0
 

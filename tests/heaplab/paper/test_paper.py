@@ -61,6 +61,12 @@ def invented(template, setup, slowed=lambda trial: 1):
     return results
 
 
+def test_a_result_that_was_kept_reads_as_a_new_one(template):
+    """A resumed paper.json is the same text only if 0 does not become 0.0."""
+    kept = type(template).model_validate_json(template.model_dump_json())
+    assert json.dumps(kept.emulated.model_dump()) == json.dumps(template.emulated.model_dump())
+
+
 def test_results_like_the_papers_meet_every_claim(template):
     found = claims(Setup(), invented(template, Setup()))
     assert len({claim.experiment for claim in found}) == 4
