@@ -11,29 +11,38 @@ from heaplab.logs.gc_pauses import GcLog, read_gc_log
 from heaplab.logs.streams import describe_format, files_at
 from memory.errors import InputError
 
+_LAST_ID = 1e12  # stands for the heap at exit, which has none
 _ROTATED = re.compile(r"(\.\d+)?(\.current)?(\.(gz|zst|zstd|lz4|bz2|xz))?$")
 
 
-def _joined(parts: list[GcLog]) -> list[GcLog]:
-    """Rotation reuses names, so the pauses' ids give the order. Files whose ids overlap are other JVMs'."""
-    jvms: list[list[GcLog]] = []
-    for part in sorted(parts, key=lambda part: part.pauses["id"][0] if len(part.pauses) else -1):
-        for earlier in jvms:
-            ids = earlier[-1].pauses["id"]
-            # A concurrent cycle's pauses carry its id, which is older than those of the pauses around them.
-            if not len(ids) or (
-                len(part.pauses) and ids[0] < part.pauses["id"][0] and part.pauses["id"].max() > ids.max()
-            ):
-                earlier.append(part)
-                break
+def _gap(earlier: GcLog, later: GcLog) -> float:
+    """In pause ids. Infinite if one JVM cannot have written both, in this order."""
+    ids, later_ids = earlier.pauses["id"], later.pauses["id"]
+    if not len(ids):
+        return 0
+    # A concurrent cycle's pauses carry its id, which is older than those of the pauses around them.
+    follows = len(later_ids) and ids[0] < later_ids[0] and later_ids.max() > ids.max()
+    return abs(min(later_ids[0], _LAST_ID) - ids.max()) if follows else np.inf
+
+
+def _joined(parts: dict[str, GcLog], current_name: str) -> list[GcLog]:
+    """Rotation reuses names, so the pauses' ids give the order. Files whose ids overlap are other JVMs'.
+
+    A starting JVM moves the log that it finds aside, so those beside the current file are earlier runs'.
+    """
+    jvms: list[list[str]] = []
+    for name in sorted(parts, key=lambda name: parts[name].pauses["id"][:1].tolist()):
+        gaps = [_gap(parts[names[-1]], parts[name]) for names in jvms]
+        if min(gaps, default=np.inf) < np.inf:
+            jvms[gaps.index(min(gaps))].append(name)
         else:
-            jvms.append([part])
+            jvms.append([name])
     return [
         GcLog(
-            np.concatenate([part.pauses for part in parts]),
-            {name: fact for part in parts for name, fact in part.facts.items()},
+            np.concatenate([parts[name].pauses for name in names]),
+            {key: fact for name in names for key, fact in parts[name].facts.items()},
         )
-        for parts in jvms
+        for names in [names for names in jvms if current_name in names] or jvms
     ]
 
 
@@ -46,7 +55,7 @@ def _with_rotated(path: Path) -> list[Path]:
 
 
 def read_gc_logs(paths: Iterable[Path]) -> list[GcLog]:
-    by_name: dict[str, list[GcLog]] = defaultdict(list)
+    by_name: dict[str, dict[str, GcLog]] = defaultdict(dict)
     for path in dict.fromkeys(each.resolve() for given in paths for each in _with_rotated(given)):
         logs = files_at(path)
         parts = {log.name: part for log in logs if (part := read_gc_log(log)).facts or len(part.pauses)}
@@ -59,5 +68,5 @@ def read_gc_logs(paths: Iterable[Path]) -> list[GcLog]:
                 "--gc-log takes what -Xlog:gc*:file=gc.log writes, and may be left out"
             )
         for name, part in parts.items():
-            by_name[_ROTATED.sub("", name, 1)].append(part)
-    return [jvm for parts in by_name.values() for jvm in _joined(parts)]
+            by_name[_ROTATED.sub("", name, 1)][name] = part
+    return [jvm for name, parts in by_name.items() for jvm in _joined(parts, name)]

@@ -1,74 +1,18 @@
-"""`heaplab fit`, on logs of real Spark and on copies of them that are packed, cut, aged or broken."""
+"""`heaplab fit`, on logs of real Spark and on copies of them that tell another story."""
 
-import bz2
 import copy
-import gzip
-import io
-import json
-import random
 import re
 import shlex
 import shutil
-import struct
-import tomllib
-import tracemalloc
-import zipfile
-from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
-import lz4.block
 import pytest
-import zstandard
 
 import heaplab
 from executor.workloads.described.job_file import JobFile
 from heaplab.cli import invoke
-from heaplab.fitting.event_log import read_event_log
-from memory.errors import InputError
 from memory.sizes import GIB, MIB
-
-ROOT = Path(__file__).parents[3]
-LOGS = ROOT / "examples" / "logs"
-ZONE = timezone(timedelta(hours=-5))
-
-
-def raw(name):
-    return zstandard.decompress((LOGS / f"{name}.zst").read_bytes())
-
-
-def events_of(name):
-    return [json.loads(line) for line in raw(f"{name}.events").splitlines()]
-
-
-def of_kind(events, kind):
-    return [event for event in events if event["Event"] == f"SparkListener{kind}"]
-
-
-def as_log(events):
-    return "".join(json.dumps(event, separators=(",", ":")) + "\n" for event in events).encode()
-
-
-def parsed(fit):
-    document = tomllib.loads(fit.text)
-    del document["format"]
-    return JobFile.model_validate(document)
-
-
-@pytest.fixture
-def fit(tmp_path):
-    """Fit bytes or events, without a replay."""
-
-    def run(log, gc_log=None, **options):
-        (tmp_path / "events").write_bytes(log if isinstance(log, bytes) else as_log(log))
-        (tmp_path / "gc.log").write_bytes(gc_log or b"")
-        gc_logs = [tmp_path / "gc.log"] * (gc_log is not None)
-        return heaplab.fit(tmp_path / "events", gc_logs, **{"replay": False, **options})
-
-    return run
-
-
-def fit_sample(name, **options):
-    return heaplab.fit(LOGS / f"{name}.events.zst", LOGS / f"{name}.gc.zst", **options)
+from tests.heaplab.fitting.sample_logs import LOGS, ROOT, events_of, fit_sample, of_kind, parsed
 
 
 def seconds(job, **options):
@@ -110,43 +54,6 @@ def test_every_value_is_marked():
     assert [line for line in lines if not re.search(" # (measured|assumed)", line)] == ["format = 1"]
 
 
-def lz4_blocks(data):
-    pieces = [data[start : start + 32768] for start in range(0, len(data), 32768)]
-    stored = [lz4.block.compress(piece, store_size=False) for piece in pieces]
-    heads = (struct.pack("<BIII", 0x25, len(s), len(p), 0) for s, p in zip(stored, pieces, strict=True))
-    return b"".join(b"LZ4Block" + head + block for head, block in zip(heads, stored, strict=True))
-
-
-def zstd_frames(data):
-    return b"".join(zstandard.compress(line) for line in data.splitlines(keepends=True))
-
-
-def zipped(data):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("app-1.zstd", zstandard.compress(data))
-    return buffer.getvalue()
-
-
-SAVED_AS = {
-    "gzip": gzip.compress,
-    "bzip2": bz2.compress,
-    "zstd": zstd_frames,
-    "lz4": lz4_blocks,
-    "zip": zipped,
-    "windows": lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n\r\n"),
-    "old Mac": lambda data: data.replace(b"\n", b"\r"),
-    "sorted keys": lambda data: "\n".join(
-        json.dumps(json.loads(line), sort_keys=True) for line in data.splitlines()
-    ).encode(),
-    "unknown events": lambda data: data.replace(b"\n", b'\n{"Event":"com.example.Mine","Stage ID":[]}\n'),
-}
-
-
-@pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
-def test_packing_changes_nothing(fit, save):
-    assert fit(save(raw("terasort-1g.events"))).text == fit(raw("terasort-1g.events")).text
-
-
 def test_sparks_own_lz4_log_of_a_sql_job_and_its_snappy_log(fit):
     """A join and aggregations over a cached DataFrame, two queries at once, and a task that fails once."""
     fitted = heaplab.fit(ROOT / "tests" / "data" / "sql.events.lz4", replay=False)
@@ -157,28 +64,6 @@ def test_sparks_own_lz4_log_of_a_sql_job_and_its_snappy_log(fit):
     (scans,) = (stage for stage in job.stages if stage.name in join.reads)
     assert join.execution_in_pages and join.generated_classes and scans.tasks == 6 + 4
     assert heaplab.fit(ROOT / "tests" / "data" / "count.events.snappy", replay=False).stages == 2
-
-
-def test_a_rolled_folder_is_read_in_numeric_order(fit, tmp_path):
-    lines, folder = raw("terasort-1g.events").splitlines(keepends=True), tmp_path / "eventlog_v2_app"
-    folder.mkdir()
-    for number, start in enumerate(range(0, len(lines), 5), 1):
-        (folder / f"events_{number}_app.zstd").write_bytes(
-            zstandard.compress(b"".join(lines[start : start + 5]))
-        )
-    for other in ("appstatus_app.inprogress", ".events_1_app.zstd.crc"):
-        (folder / other).write_bytes(b"\0")
-    assert heaplab.fit(folder, replay=False).text == fit(b"".join(lines)).text
-    (folder / "events_1_other").write_bytes(b"".join(lines))
-    with pytest.raises(InputError, match="one application's file"):
-        heaplab.fit(folder)
-
-
-@pytest.mark.parametrize("save", [bytes, gzip.compress, zstd_frames, lz4_blocks])
-def test_a_log_that_is_cut_gives_the_stages_so_far(fit, save):
-    whole = save(raw("kmeans-4g.events"))
-    fitted = fit(whole[: len(whole) * 6 // 10])
-    assert 3 <= fitted.stages < 13 and len(fitted.notes) == 1 and "unfinished" in fitted.notes[0]
 
 
 def test_spark_1_5_has_no_cpu_times_and_keeps_its_peak_in_an_accumulator(fit):
@@ -242,6 +127,21 @@ def test_retried_and_skipped_stages_find_their_shuffle(fit):
     assert {stage.reads for stage in job.stages[2:]} == {(job.stages[1].name,)}
 
 
+def test_a_data_set_is_dropped_only_after_the_stages_that_still_read_it(fit):
+    events = events_of("kmeans-4g")
+    (points,) = {
+        rdd["RDD ID"]
+        for rdd in stage_events(events, 0)[0]["Stage Info"]["RDD Info"]
+        if rdd["Storage Level"]["Use Memory"]
+    }
+    reading, other = stage_events(events, 1), stage_events(events_of("wordcount-1g"), 0)
+    start_ms = reading[0]["Stage Info"]["Submission Time"] - other[0]["Stage Info"]["Submission Time"]
+    unpersist = {"Event": "SparkListenerUnpersistRDD", "RDD ID": points}
+    beside, after = moved(other, 8, start_ms + 1), moved(other, 9, start_ms + 60_000)
+    job = parsed(fit([*events[: events.index(reading[-1]) + 1], unpersist, *beside, *after]))
+    assert [stage.drops for stage in job.stages] == [(), (), (f"rdd {points}",)]
+
+
 def test_concurrent_stages_on_a_cluster_replay_in_their_time(fit, tmp_path):
     events = events_of("wordcount-1g")
     (added,), (environment,) = of_kind(events, "ExecutorAdded"), of_kind(events, "EnvironmentUpdate")
@@ -283,167 +183,6 @@ def test_heaplabs_own_logs_are_read(tmp_path):
     assert job.logged_seconds == pytest.approx(sum(s.seconds for s in result.emulated.stages), abs=0.01)
     assert job.stages[1].shuffle_bytes == pytest.approx(result.emulated.shuffle_bytes, rel=0.001)
     assert job.stages[2].reads == (job.stages[1].name,)
-
-
-def decorated(form):
-    """The sample's GC log, with other decorators."""
-    log = raw("wordcount-1g.gc").decode()
-    ended_ms = of_kind(events_of("wordcount-1g"), "ApplicationEnd")[0]["Timestamp"]
-    started_ms = ended_ms - round(float(re.findall(r"\[([\d.]+)s\]", log)[-1]) * 1e3)
-
-    def replace(match):
-        ms = round(float(match[1]) * 1e3)
-        date = f"{datetime.fromtimestamp((started_ms + ms) / 1e3, ZONE):%Y-%m-%dT%H:%M:%S.%f}"[:-3] + "-0500"
-        return form.format(ms=ms, epoch=started_ms + ms, date=date, comma=match[1].replace(".", ","))
-
-    return re.sub(r"(?m)^\[([\d.]+)s\]\[[^]]*\]\[[^]]*\] ", replace, log).encode()
-
-
-@pytest.mark.parametrize(
-    "form",
-    [
-        "[{date}][host-1][77][info ] ",
-        "[{epoch}ms][{ms}ms] ",
-        "[{ms}ms  ] ",
-        "[9{ms}000000ns][{ms}000000ns] ",
-        "[{comma}s] ",
-    ],
-)
-def test_any_decorators_give_the_same_fit(fit, form):
-    events = raw("wordcount-1g.events")
-    assert fit(events, decorated(form)).text == fit(events, raw("wordcount-1g.gc")).text
-
-
-def test_without_decorators_the_gc_log_still_gives_a_rate(fit):
-    timed, bare = (parsed(fit(raw("wordcount-1g.events"), decorated(form))) for form in ("[{ms}ms] ", ""))
-    assert bare.allocation.bytes_per_cpu_second == pytest.approx(
-        timed.allocation.bytes_per_cpu_second, rel=0.15
-    )
-
-
-def test_rotated_gc_logs_are_joined_and_executors_averaged(tmp_path):
-    lines, events = raw("kmeans-4g.gc").splitlines(keepends=True), LOGS / "kmeans-4g.events.zst"
-    starts = [number for number, line in enumerate(lines) if b"gc,start" in line and b"Young" in line]
-    cuts = [0, starts[8], starts[16], len(lines)]
-    for executor in ("a", "b"):
-        (tmp_path / executor).mkdir()
-        for name, start, end in zip(("gc.log.4", "gc.log.0", "gc.log"), cuts, cuts[1:], strict=False):
-            (tmp_path / executor / name).write_bytes(b"".join(lines[start:end]))
-    for given in (tmp_path, tmp_path / "a" / "gc.log"):
-        assert heaplab.fit(events, given, replay=False).text == fit_sample("kmeans-4g", replay=False).text
-
-
-def test_another_runs_gc_log_is_refused(fit):
-    with pytest.raises(InputError, match="one and the same run"):
-        fit(raw("wordcount-1g.events"), decorated("[1{epoch}ms] "))
-    with pytest.raises(InputError, match="its heap is 4 GiB, and the executors had 1 GiB"):
-        fit(raw("wordcount-1g.events"), raw("kmeans-4g.gc"))
-
-
-def test_the_drivers_gc_log_is_left_out():
-    gc_logs = [LOGS / "kmeans-4g.gc.zst", LOGS / "wordcount-1g.gc.zst"]
-    fitted = heaplab.fit(LOGS / "wordcount-1g.events.zst", gc_logs, replay=False)
-    assert (
-        parsed(fitted) == parsed(fit_sample("wordcount-1g", replay=False)) and "Left out" in fitted.notes[0]
-    )
-
-
-JDK_8 = b"2016-01-01T10:00:00.000+0000: 1.2: [GC (Allocation Failure) 9K->1K(9K), 0.01 secs]"
-
-
-@pytest.mark.parametrize(
-    ("content", "named"),
-    [
-        (JDK_8, "JDK 8"),
-        (b"24/01/01 10:00:00 INFO SparkContext: Running Spark", "log4j"),
-        (b"ZV\1\0\5", "lzf"),
-        ('{"Event":"x"}'.encode("utf-16"), "UTF-16"),
-        (b'[ {\n "jobId" : 1 } ]', "JSON"),
-        (b"<!DOCTYPE html>", "web page"),
-        (b"\0" * 257 + b"ustar", "tar archive"),
-        (b"", "empty"),
-        (b"\x28\xb5\x2f\xfd" + b"\xff" * 50, "damaged"),
-    ],
-)
-def test_another_format_is_named(fit, content, named):
-    with pytest.raises(InputError, match=named):
-        fit(content)
-    with pytest.raises(InputError, match=named):
-        fit(raw("wordcount-1g.events"), content)
-
-
-def test_unreadable_lines_are_counted_and_many_are_refused(fit):
-    log = raw("wordcount-1g.events")
-    assert "1 line of the event log could not be read (the first is line 1:" in fit(b"# x\n" + log).notes[0]
-    with pytest.raises(InputError, match="Expected `int`, got `str`"):
-        fit(re.sub(rb'(Launch Time":)(\d+)', rb'\1"\2"', log))
-
-
-def test_swapped_and_joined_logs_are_named(fit):
-    with pytest.raises(InputError, match="is a unified GC log"):
-        fit(raw("wordcount-1g.gc"))
-    with pytest.raises(InputError, match="is a Spark event log"):
-        fit(raw("wordcount-1g.events"), raw("wordcount-1g.events"))
-    with pytest.raises(InputError, match="more than one application"):
-        fit(raw("wordcount-1g.events") + raw("terasort-1g.events"))
-
-
-def test_memory_hardly_grows_with_tasks(tmp_path):
-    task, peaks = of_kind(events_of("wordcount-1g"), "TaskEnd")[0], []
-    line = as_log([task]).replace(b'"Index":%d' % task["Task Info"]["Index"], b'"Index":%d')
-    for tasks in (1000, 11_000):
-        (tmp_path / "events").write_bytes(b"".join(line % index for index in range(tasks)))
-        tracemalloc.start()
-        assert read_event_log(tmp_path / "events").stages[0].totals.tasks == tasks
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[1] - peaks[0] < 10_000 * 100
-
-
-ODD_VALUES = [b"0", b"-1", b"1", b"2", b"4", b"null", b'"x"', b"[]", b"1e3", b"9" * 12, b"9" * 18, b"9" * 30]
-FIELDS_READ = re.compile(
-    rb'"(?:[\w ]*(?:Time|IDs?|Index|Bytes Read|Written|Cores|Memory|Partitions)|Timestamp)":\[?(\d+)'
-)
-
-
-def mutated(data, numbers, rng):
-    for _ in range(rng.choice([1, 3, 30])):
-        kind, lines = rng.random(), data.split(b"\n")
-        if kind < 0.8:
-            row = rng.randrange(len(lines))
-            if found := list(numbers.finditer(lines[row])):
-                start, end = rng.choice(found).span(1)
-                lines[row] = lines[row][:start] + rng.choice(ODD_VALUES) + lines[row][end:]
-        else:
-            lines.insert(
-                rng.randrange(len(lines)), lines.pop(rng.randrange(len(lines)))[: rng.choice([99, None])]
-            )
-        data = b"\n".join(lines)
-    return data
-
-
-def fuzz(seed, fit, folder):
-    rng = random.Random(seed)
-    name = rng.choice(["kmeans-4g", "terasort-1g", "wordcount-1g"])
-    log = mutated(raw(f"{name}.events"), FIELDS_READ, rng)
-    if seed % 4 == 0:
-        log = bytearray(rng.choice([gzip.compress, zstandard.compress, lz4_blocks, zipped])(log))
-        log[rng.randrange(len(log))] = rng.randrange(256)
-    try:
-        fit(
-            bytes(log),
-            mutated(raw(f"{name}.gc"), re.compile(rb"(\d+)"), rng),
-            out=folder / "job.toml",
-            force=True,
-        )
-    except InputError:
-        return False
-    return heaplab.configure(folder / "job.toml")
-
-
-@pytest.mark.filterwarnings("error")
-def test_a_broken_log_gives_a_valid_job_or_a_message(fit, tmp_path):
-    assert sum(bool(fuzz(seed, fit, tmp_path)) for seed in range(40)) >= 20
 
 
 def test_the_command_never_replaces_a_file_unasked(tmp_path, monkeypatch, capsys):
