@@ -13,7 +13,7 @@ from pydantic import Field, ValidationError, model_validator
 from executor.complaints import complaint_text
 from memory import work
 from memory.errors import InputError
-from memory.settings import Settings
+from memory.settings import NumaSettings, Settings
 
 FORMAT = 1
 PROFILES = Path(__file__).parent / "machines"
@@ -95,6 +95,9 @@ class Machine(Settings):
         if odd := set(self.work_ns) ^ (set(work.NAMES) - {"cpu_ns"}):
             raise ValueError(f"work_ns has missing or unknown operations: {', '.join(sorted(odd))}")
         return self
+
+    def cores_of_process(self, numa: NumaSettings) -> int:
+        return self.cores // self.lgrp_count if numa.placement == "bound" else self.cores
 
 
 def built_in_machines() -> list[str]:

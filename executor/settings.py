@@ -105,6 +105,10 @@ class SparkSettings(Settings):
     native_bytes_per_thread: Count = 512 * KIB
     """The part of its stack that a task thread touches, and its native buffers. Assumed."""
 
+    def pool_bytes(self, heap_bytes: int) -> int:
+        """Execution and storage memory together."""
+        return int(max(heap_bytes - self.reserved_bytes, 0) * self.memory_fraction)
+
     @property
     def fetch_timeout_ns(self) -> float:
         return (self.fetch_timeout_ms or self.network_timeout_ms) * 1e6

@@ -12,3 +12,9 @@ def size_bytes(text: str) -> int:
     if not match or ("." in match[1] and not match[2]):
         raise ValueError("not a size; write a positive number and a unit, such as 512k, 64m or 4g")
     return int(Fraction(match[1]) * UNIT_BYTES[match[2] or "b"])
+
+
+def size_word(size_bytes: int) -> str:
+    """Exact, and read alike by HotSpot, Spark and heaplab."""
+    unit = next((unit for unit in "gmk" if size_bytes % UNIT_BYTES[unit] == 0), "")
+    return f"{size_bytes // UNIT_BYTES[unit or 'b']}{unit}"

@@ -8,6 +8,7 @@ import typer
 
 from heaplab.cli.run_options import Jobs
 from heaplab.cli.validate import Only, Shrink
+from heaplab.out_file import check_writable
 from heaplab.wording import shortened, suggestion
 from memory.errors import InputError
 
@@ -31,11 +32,11 @@ def command(
 ) -> None:
     """Fit a machine profile to measurements of real JVMs."""
     from executor.machine import load_machine
-    from heaplab.validation.measurements import check_target, read_measurements, select
+    from heaplab.validation.measurements import read_measurements, select
 
     measurements = read_measurements(file)
     records = select(measurements.records, only or ())
-    check_target(out)
+    check_writable(out)
     if out.exists() and out.samefile(file):
         raise InputError(f"-o {shortened(str(out))} would replace the measurements; name a new .toml file")
 

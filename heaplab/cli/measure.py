@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from heaplab.config.options import split_pairs
+from heaplab.out_file import check_writable
 from heaplab.wording import shortened
 from memory.errors import InputError
 
@@ -38,13 +39,13 @@ def command(
     from heaplab.measuring.runs import DEFAULT_WORK, Setup, describe_host, measure
     from heaplab.progress import Progress, plain_console
     from heaplab.validation.cases import make_case
-    from heaplab.validation.measurements import add_record, check_target, read_measurements
+    from heaplab.validation.measurements import add_record, read_measurements
 
     try:
         case = make_case(kind.lower(), dict(split_pairs("measure", parameters or ())))
     except ValueError as error:
         raise InputError(shortened(f"measure {kind}: {error}")) from None
-    check_target(out)
+    check_writable(out)
     host = describe_host()
     earlier = read_measurements(out).machine if out.exists() else None
     if earlier and earlier.cores not in (None, host.cores):

@@ -15,6 +15,7 @@ from heaplab.fitting.replay import choose_shrink, correct_by_replay, is_quick
 from heaplab.fitting.shape import Shape, fit_shape
 from heaplab.fitting.spans import Span
 from heaplab.fitting.stages import fit_stages
+from heaplab.out_file import check_writable
 from heaplab.wording import shortened, show_seconds
 from memory.errors import InputError
 
@@ -38,8 +39,7 @@ class Fit:
 def _check_target(out: Path, force: bool) -> None:
     if out.suffix.lower() != ".toml":
         raise InputError(f"-o {out}: `heaplab run` knows a job file by its ending; end the name with .toml")
-    if out.is_dir() or not out.parent.is_dir():
-        raise InputError(f"-o {out}: name a file in a folder that exists")
+    check_writable(out)
     if out.exists() and not force:
         raise InputError(f"-o {out} exists, and may hold your edits; name another file, or add --force")
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from executor.size_text import size_word
 from executor.workloads.described.job_file import FORMAT
 from memory.sizes import GIB, KIB, MIB
 
@@ -51,9 +52,8 @@ def put_nonzero(table: Table, **values: Marked) -> None:
 def _size(size_bytes: float) -> int | str:
     """A round size exactly, and any other to four figures or more."""
     size_bytes = round(size_bytes)
-    for unit, letter in _UNITS:
-        if size_bytes and size_bytes % unit == 0:
-            return f"{size_bytes // unit}{letter}"
+    if size_bytes and size_bytes % KIB == 0:
+        return size_word(size_bytes)
     for unit, letter in _UNITS:
         if size_bytes >= 10 * unit:
             return f"{size_bytes / unit:.{1 if size_bytes >= 100 * unit else 2}f}{letter}"

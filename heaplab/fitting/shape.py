@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import TypeAdapter
 
+from executor.settings import HEAP_PER_RESERVED_BYTE, SparkSettings
 from heaplab.config import jvm_flags, spark_keys
 from heaplab.config.job_defaults import cores_for
 from heaplab.config.paths import setting_fields
@@ -16,6 +17,7 @@ from heaplab.config.reading import Reading
 from heaplab.config.values import whole_number
 from heaplab.fitting.draft import Draft, Marked, assumed, measured, value_of
 from heaplab.fitting.event_log import Application
+from heaplab.java_release import modelled_release, release_of
 from heaplab.logs.gc_pauses import GcLog
 from heaplab.wording import counted
 from memory.errors import InputError
@@ -25,7 +27,6 @@ HEAP, THREADS, CORES = "jvm.heap.heap_bytes", "jvm.threads", "machine.cores"
 PARTITIONS, SHRINK = "spark.partitions", "jvm.heap.shrink"
 _FRACTION, _RESERVED, _COLLECTOR = "spark.memory_fraction", "spark.reserved_bytes", "jvm.heap.collector"
 _MOST_SERVERS, _MOST_EXECUTORS = 1024, 256
-_FIRST_PINNING_JDK = 22
 _HEAP_TOLERANCE = 0.15  # Parallel GC tells Spark of its heap less one survivor space
 _STATIC_STORAGE_SHARE = 0.6 * 0.9  # of the heap, before Spark 1.6
 _USES_OTHER_COLLECTOR = re.compile(r"-XX:\+Use(Parallel|Serial|ConcMarkSweep|Z|Shenandoah)(Old)?GC")
@@ -52,8 +53,8 @@ class Shape:
         return self.executor_count * self.threads
 
 
-def _release(version: str) -> tuple[int, ...]:
-    return tuple(int(number) for number in re.findall(r"\d{1,4}", version)[:2])
+def _spark_release(application: Application) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d{1,4}", application.spark_version)[:2])
 
 
 def _flags(application: Application) -> Iterator[str]:
@@ -85,7 +86,7 @@ class _Settings:
         return None
 
     def read_properties(self) -> None:
-        if _release(self._application.spark_version) == (1, 6):
+        if _spark_release(self._application) == (1, 6):
             self.put(_FRACTION, assumed(0.75, "the default of Spark 1.6"))
         for key, (path, parse) in spark_keys.KEYS.items():
             is_ours = key.startswith("spark.") and path.startswith("spark.") and not path.endswith("_ms")
@@ -101,9 +102,8 @@ class _Settings:
 
     def read_jvm(self) -> None:
         application, facts = self._application, self._facts
-        release = _release(facts.get("java") or application.java_version)
-        if java := release and (release[-1] if release[0] == 1 else release[0]):
-            jdk = 8 if java <= 8 else 17 if java < _FIRST_PINNING_JDK else 25
+        if java := release_of(facts.get("java") or application.java_version):
+            jdk = modelled_release(java)
             self.put("jvm.heap.jdk", measured(jdk) if jdk == java else assumed(jdk, f"the nearest to {java}"))
         else:
             self.put("jvm.heap.jdk", assumed(17))
@@ -146,7 +146,7 @@ class _Settings:
         application = self._application
         self._table.setdefault(HEAP, assumed(self.get(HEAP), "Spark's default"))
         if storage_bytes := application.storage_bytes.get(application.is_local):
-            if (1, 0) <= _release(application.spark_version) < (1, 6):
+            if (1, 0) <= _spark_release(application) < (1, 6):
                 heap_bytes = storage_bytes / _STATIC_STORAGE_SHARE
             else:
                 heap_bytes = storage_bytes / self.get(_FRACTION) + self.get(_RESERVED)
@@ -159,7 +159,7 @@ class _Settings:
         self._keep_executors_logs()
         if "heap" in self._facts:
             self.put(HEAP, measured(int(self._facts["heap"])))
-        if self.get(HEAP) < 1.5 * self.get(_RESERVED):  # Spark 1.5 had no reserve
+        if self.get(HEAP) < HEAP_PER_RESERVED_BYTE * self.get(_RESERVED):  # Spark 1.5 had no reserve
             self.put(_RESERVED, assumed(self.get(HEAP) // 2, "so that Spark starts in this heap"))
 
     def read_cluster(self, cores: int | None) -> Shape:
@@ -186,9 +186,9 @@ class _Settings:
             self.put(CORES, measured(cores or (seen * each if seen < each * threads else seen)))
         if application.executors_changed:
             self._draft.notes.append("Executors came and went. The replay has as many as there were at most.")
-        pool_bytes = int((self.get(HEAP) - self.get(_RESERVED)) * self.get(_FRACTION))
+        spark = SparkSettings(reserved_bytes=self.get(_RESERVED), memory_fraction=self.get(_FRACTION))
         server_cores = value_of(self._table, CORES, cores_for(each * threads))
-        return Shape(servers, each, threads, server_cores, self.get(HEAP), pool_bytes)
+        return Shape(servers, each, threads, server_cores, self.get(HEAP), spark.pool_bytes(self.get(HEAP)))
 
 
 def fit_shape(

@@ -155,11 +155,8 @@ class _Fitter:
         """The arrays of sorts and caches are humongous too, and the emulation makes those itself."""
         regions, region_bytes = self._allocation.humongous_regions[position], self._allocation.region_bytes
         is_explained = span.totals.execution_bytes or any(use.new or use.missed for use in span.uses)
-        if (
-            not is_explained
-            and regions * region_bytes > _LEAST_HUMONGOUS_SHARE * allocated_bytes
-            and regions >= 1
-        ):
+        is_notable = regions >= 1 and regions * region_bytes > _LEAST_HUMONGOUS_SHARE * allocated_bytes
+        if is_notable and not is_explained:
             span.table["large_buffers"] = measured(int(min(regions, 1e9)), "humongous regions")
             span.table["large_buffer_bytes"] = assumed(min(max(region_bytes, 32 * KIB), 512 * MIB) * 3 // 4)
 

@@ -151,21 +151,15 @@ class _Application:
         }
 
     def _executor_added(self, executor: int, time_ns: float) -> Iterator[Entry]:
-        spark, now = self._config.spark, {"Timestamp": self._timestamp(time_ns)}
-        pool_bytes = int(
-            max(self._config.jvm.heap.heap_bytes - spark.reserved_bytes, 0) * spark.memory_fraction
-        )
+        now = {"Timestamp": self._timestamp(time_ns)}
+        memory = {"Maximum Memory": self._config.spark.pool_bytes(self._config.jvm.heap.heap_bytes)}
         info = {
             "Host": self._host(executor),
             "Total Cores": self._recording.threads_per_executor,
             "Log Urls": {},
         }
         yield time_ns, "ExecutorAdded", now | {"Executor ID": str(executor), "Executor Info": info}
-        yield (
-            time_ns,
-            "BlockManagerAdded",
-            now | self._block_manager(executor) | {"Maximum Memory": pool_bytes},
-        )
+        yield time_ns, "BlockManagerAdded", now | self._block_manager(executor) | memory
 
     def _lost_executors(self) -> Iterator[Entry]:
         config, incidents = self._config, self._recording.events(Incident)
@@ -174,16 +168,11 @@ class _Application:
         }
         for executor, loss in losses.items():
             now = {"Timestamp": self._timestamp(loss.time_ns)}
-            yield (
-                loss.time_ns,
-                "ExecutorRemoved",
-                now | {"Executor ID": str(executor), "Removed Reason": loss.error},
-            )
+            removal = {"Executor ID": str(executor), "Removed Reason": loss.error}
+            yield loss.time_ns, "ExecutorRemoved", now | removal
             yield loss.time_ns, "BlockManagerRemoved", now | self._block_manager(executor)
-            successor, ready_ns = (
-                executor + config.executor_count,
-                loss.time_ns + config.spark.executor_start_ms * 1e6,
-            )
+            successor = executor + config.executor_count
+            ready_ns = loss.time_ns + config.spark.executor_start_ms * 1e6
             gone_ns = losses[successor].time_ns if successor in losses else self._recording.end_ns
             if loss.error != SERVER_LOST and ready_ns <= gone_ns:
                 yield from self._executor_added(successor, ready_ns)

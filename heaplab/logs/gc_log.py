@@ -10,8 +10,9 @@ from pathlib import Path
 
 from cluster.settings import RunConfig
 from executor.events import GcEvent, Sample
+from executor.size_text import size_word
 from heaplab.recording import Recording
-from memory.sizes import GIB, KIB, MIB
+from memory.sizes import KIB, MIB
 
 Line = tuple[float, str, str]
 """Emulated nanoseconds, tags and message."""
@@ -22,8 +23,7 @@ _PURPOSES = {"young": "evacuation", "mixed": "evacuation", "full": "full compact
 
 
 def _exact_size(size_bytes: int) -> str:
-    units = (GIB, "G"), (MIB, "M"), (KIB, "K"), (1, "B")
-    return next(f"{size_bytes // unit}{name}" for unit, name in units if size_bytes % unit == 0)
+    return size_word(size_bytes).upper() + "B" * (size_bytes % KIB > 0)
 
 
 def _switch(is_on: bool) -> str:
@@ -34,8 +34,7 @@ class _ExecutorLog:
     def __init__(self, config: RunConfig) -> None:
         self._machine, self._heap = config.machine, config.jvm.heap
         self._is_g1 = self._heap.collector == "g1"
-        is_bound = self._heap.numa.placement == "bound"
-        self._cores = self._machine.cores // (self._machine.lgrp_count if is_bound else 1)
+        self._cores = self._machine.cores_of_process(self._heap.numa)
         self._workers = self._heap.gc_threads(self._cores)
         self._ids = itertools.count()
         self._cycle: tuple[str, float] | None = None

@@ -90,16 +90,12 @@ def read_gc_log(log: LogFile) -> GcLog:
         start = decorators.end()
         if found := _PAUSE.match(line, start):
             kind = MIXED if b"(Mixed)" in found[0] else _KINDS.get(found[2], OTHER)
-            pause.update(
-                id=int(found[1]), ms=_time_ms(decorators[1]), kind=kind, duration_ms=_number(found[7])
-            )
+            pause.update(id=int(found[1]), kind=kind)
+            pause.update(ms=_time_ms(decorators[1]), duration_ms=_number(found[7]))
             pause.update(before=_bytes(*found.group(3, 4)), after=_bytes(*found.group(5, 6)))
             rows.extend(pause.values())
-            humongous = pause["humongous_after"]
-            pause = dict.fromkeys(_COLUMNS, 0.0) | {
-                "humongous_before": humongous,
-                "humongous_after": humongous,
-            }
+            pause, humongous = dict.fromkeys(_COLUMNS, 0.0), pause["humongous_after"]
+            pause.update(humongous_before=humongous, humongous_after=humongous)
         elif found := _REGIONS.match(line, start):
             if found[1] == b"Humongous":
                 pause.update(humongous_before=int(found[2]), humongous_after=int(found[3]))

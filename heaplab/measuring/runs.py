@@ -25,6 +25,7 @@ from heaplab.validation.cases import Case, SparkJob
 from heaplab.validation.measurements import Host, Record
 from heaplab.wording import shortened
 from memory.errors import HostError, InputError
+from memory.sizes import GIB, KIB
 
 DEFAULT_WORK = platformdirs.user_cache_path("heaplab") / "measuring"
 # With none of the user's, so that JAVA_TOOL_OPTIONS or a Hadoop configuration cannot change the run.
@@ -50,7 +51,7 @@ class Setup:
 
 
 def describe_host() -> Host:
-    memory_gib = round(psutil.virtual_memory().total / 2**30, 1)
+    memory_gib = round(psutil.virtual_memory().total / GIB, 1)
     return Host.model_validate({"cpu": platform.machine(), "cores": host_cores(), "memory_gib": memory_gib})
 
 
@@ -91,7 +92,7 @@ def _execute(command: list[str], folder: Path, timeout_s: float) -> dict[str, fl
         "process_wall_s": round(wall_s, 3),
         "process_cpu_s": round(cpu_s, 3),
         "other_cpu_s": round(max(busy_s - cpu_s, 0), 2),
-        "max_rss_bytes": usage.ru_maxrss * 1024,
+        "max_rss_bytes": usage.ru_maxrss * KIB,
     }
 
 

@@ -8,6 +8,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from heaplab.java_release import release_of
 from heaplab.wording import shortened
 from memory.errors import HostError, InputError
 
@@ -36,7 +37,7 @@ class Java:
 
     @property
     def release(self) -> int:
-        return int(re.split(r"\D", self.version)[0])
+        return release_of(self.version)
 
 
 def find_java(name: str) -> Java:

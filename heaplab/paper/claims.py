@@ -8,6 +8,7 @@ from heaplab.paper.published import CORES, JOBS, KMEANS_LEVELS_OFF_AT, Experimen
 from heaplab.paper.trials import COLLECTORS, SWEPT_MODES, Changes, Mode, Setup, Trial
 from heaplab.result import Result
 from heaplab.wording import show_seconds
+from memory.sizes import MIB
 
 Results = Mapping[Trial, Result]
 
@@ -111,7 +112,7 @@ def _allocation(results: Results) -> Iterator[Claim]:
                 f"{_largest(result.emulated.allocated_share_by_class)}. The paper gives no input size."
             )
             head = "Allocation", published.title, f"MB, threads={threads}"
-            yield _against(head, published_mib, allocated_bytes / 2**20, "{:,.0f}", cause)
+            yield _against(head, published_mib, allocated_bytes / MIB, "{:,.0f}", cause)
 
 
 def _cluster(results: Results) -> Iterator[Claim]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from executor.size_text import size_word
 from heaplab.comparison.verdict import Contender, Contrast
 from heaplab.result import Result
 from heaplab.tuning.advice import Change
@@ -9,7 +10,6 @@ from heaplab.tuning.goals import PAUSE, Goal
 from heaplab.tuning.search import Search
 from heaplab.tuning.smallest_heap import HeapLimits
 from heaplab.tuning.space import Space
-from heaplab.tuning.spelling import size_word
 from heaplab.tuning.trials import Trial, Trials, p99_pause_seconds
 from heaplab.wording import counted, show_seconds
 from memory.sizes import show_bytes

@@ -16,12 +16,14 @@ import optuna
 from heaplab.tuning.goals import PAUSE, Goal
 from heaplab.tuning.space import ADAPTIVE, Choice, Space
 from heaplab.tuning.trials import Trial, Trials, p99_pause_seconds
+from memory.sizes import MIB
 
 _BATCH = 4
 _EXPLORING_SHARE = 0.75  # of the budget; the rest is for taking changes back
 _RANDOM_STARTS = 8
 _FRUITLESS_BATCHES = 10  # in a row, after which a small space counts as exhausted
 _TIME_TOLERANCE, _PAUSE_TOLERANCE = 0.02, 0.1  # runs differ as much by where their last collection falls
+_LARGE_REGION_BYTES = 16 * MIB
 _TOO_SLOW_SECONDS = 1e6  # longer than any pause
 
 
@@ -46,7 +48,7 @@ class Search:
     def without(self, choice: Choice, name: str) -> Choice:
         return choice._replace(**{name: getattr(self._space.given, name)})
 
-    def slowest_seconds(self) -> float:
+    def _slowest_seconds(self) -> float:
         """Against the user's own time or, if their job fails, the fastest found."""
         given = self._trials.done[self._space.given].success
         results = [given] if given else filter(None, (trial.success for trial in self._trials.done.values()))
@@ -59,7 +61,8 @@ class Search:
         seconds = result.emulated.seconds
         if self._goal.name != PAUSE:
             return seconds
-        return p99_pause_seconds(result) if seconds <= self.slowest_seconds() else _TOO_SLOW_SECONDS + seconds
+        is_too_slow = seconds > self._slowest_seconds()
+        return _TOO_SLOW_SECONDS + seconds if is_too_slow else p99_pause_seconds(result)
 
     def _leader(self) -> Trial:
         """Of those level with the best, the one with the fewest changes, and then the least memory."""
@@ -82,12 +85,7 @@ class Search:
         roomy = with_values(stock, **{name: ladders[name][-1] for name in highest if name in ladders})
         if self._goal.name == PAUSE:
             return [given, stock, with_values(stock, pause_ms=10), with_values(roomy, young=0.05)]
-        return [
-            given,
-            stock,
-            roomy,
-            with_values(roomy, region_bytes=ladders.get("region_bytes", [0])[-2:][0]),
-        ]
+        return [given, stock, roomy, with_values(roomy, region_bytes=_LARGE_REGION_BYTES)]
 
     def _runs_to_explore(self) -> int:
         """Leave enough to take back the leader's changes, and then those of its successor."""

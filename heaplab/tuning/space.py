@@ -12,6 +12,7 @@ from cluster.driver import plan_workload
 from cluster.limits import container_overhead_bytes
 from cluster.settings import RunConfig
 from executor.settings import HEAP_PER_RESERVED_BYTE
+from executor.size_text import size_word
 from heaplab.comparison.grid import with_setting
 from heaplab.config.checks import idle_settings
 from heaplab.config.jvm_flags import FLAGS
@@ -20,8 +21,9 @@ from heaplab.config.paths import flattened, full_path
 from heaplab.config.resolve import read_properties, resolve
 from heaplab.config.spark_keys import JAVA_OPTIONS, TASK_CPUS
 from heaplab.config.values import whole_number
+from heaplab.java_release import MODELLED_RELEASES
 from heaplab.tuning.goals import PAUSE, Goal
-from heaplab.tuning.spelling import java_flags, size_word, spark_conf
+from heaplab.tuning.spelling import java_flags, spark_conf
 from memory.errors import InputError
 from memory.heap import MIN_REGIONS
 from memory.settings import COMPRESSED_OOPS_LIMIT_BYTES, G1Settings, Settings
@@ -38,7 +40,6 @@ _MEMORY_FRACTIONS = (0.3, 0.45, 0.6, 0.7, 0.8)  # the rest is for a job's own da
 _PAUSE_TARGETS_MS = (5, 10, 20, 50, 100, 200)
 _REGIONS_BYTES = (0, *(MIB << power for power in range(6)))
 _LOCAL_HEAPS_BYTES = (0, *(256 * KIB << 2 * power for power in range(5)))
-_JDKS = (8, 17, 25)
 _MEMORY_STEPS = 5
 _NARROW_HEAP_BYTES = 31 * GIB
 _SMALLEST_BARE_HEAP_BYTES = MIN_REGIONS * MIB
@@ -143,7 +144,7 @@ class Space:
             "memory_bytes": [given.memory_bytes * 3 // 4, *more],
             "narrow": [True] if self.largest_heap_bytes(most_bytes, 1) > COMPRESSED_OOPS_LIMIT_BYTES else [],
             "numa": [False, True] if config.machine.lgrp_count > 1 else [],
-            "jdk": [jdk for jdk in _JDKS if jdk > given.jdk],
+            "jdk": [jdk for jdk in MODELLED_RELEASES if jdk > given.jdk],
         }
         if not self.bare_jvm:
             ladders["memory_fraction"] = _MEMORY_FRACTIONS

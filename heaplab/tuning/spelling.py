@@ -6,18 +6,12 @@ from dataclasses import fields
 from typing import Any
 
 from cluster.settings import RunConfig
-from executor.size_text import UNIT_BYTES
+from executor.size_text import size_word
 from heaplab.config.checks import idle_settings
 from heaplab.config.jvm_flags import FLAGS, UNLOCKED_BY, spelled
 from heaplab.config.options import RunOptions, flag_of, listed
 from heaplab.config.paths import flattened, setting_fields
 from heaplab.config.spark_keys import JAVA_OPTIONS
-
-
-def size_word(size_bytes: int) -> str:
-    """Exact, and read alike by HotSpot, Spark and heaplab."""
-    unit = next((unit for unit in "gmk" if size_bytes % UNIT_BYTES[unit] == 0), "")
-    return f"{size_bytes // UNIT_BYTES[unit or 'b']}{unit}"
 
 
 def java_flags(config: RunConfig) -> list[str]:

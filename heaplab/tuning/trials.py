@@ -56,24 +56,26 @@ class Trials:
             return 0
         return max(int(share * self._goal.runs) - len(self.outcomes), 0)
 
-    def _job(self, choice: Choice) -> Job | InputError:
-        try:
-            request = resolve(self._space.options(choice))
-            label = f"{len(self.outcomes)} before this batch"
-            return Job(label, request, preflight(request, None), cluster=self._cluster)
-        except InputError as refusal:
-            return refusal
-
     def run(self, choices: Sequence[Choice]) -> list[Trial]:
-        plans = {choice: self._job(choice) for choice in choices if choice not in self.done}
-        keys = {c: job.request.config.model_dump_json() for c, job in plans.items() if isinstance(job, Job)}
-        jobs = {
-            keys[c]: job for c, job in plans.items() if isinstance(job, Job) and keys[c] not in self.outcomes
-        }
+        """Choices that come to one configuration share its run."""
+        plans: dict[Choice, str | InputError] = {}
+        jobs: dict[str, Job] = {}
+        for choice in (choice for choice in choices if choice not in self.done):
+            try:
+                request = resolve(self._space.options(choice))
+                needs = preflight(request, None)
+            except InputError as refusal:
+                plans[choice] = refusal
+                continue
+            key = plans[choice] = request.config.model_dump_json()
+            if key not in self.outcomes and key not in jobs:
+                label = f"trial {len(self.outcomes) + len(jobs) + 1}"
+                jobs[key] = Job(label, request, needs, cluster=self._cluster)
+        keys = list(jobs)
         for index, outcome in self._workers.run(list(jobs.values())):
-            self.outcomes[list(jobs)[index]] = outcome
+            self.outcomes[keys[index]] = outcome
         for choice, plan in plans.items():
-            self.done[choice] = Trial(choice, self.outcomes[keys[choice]] if isinstance(plan, Job) else plan)
+            self.done[choice] = Trial(choice, self.outcomes[plan] if isinstance(plan, str) else plan)
         return [self.done[choice] for choice in choices]
 
     def run_one(self, choice: Choice) -> Trial:

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -31,11 +30,6 @@ class Record(BaseModel):
     held_out: bool = False
     """`calibrate` leaves it out of the fit."""
     runs: list[dict[str, Any]]
-
-    @property
-    def release(self) -> int:
-        digits = self.jdk.removeprefix("1.").replace("-", ".").replace("+", ".")
-        return int(digits.partition(".")[0])
 
     def measured(self, metric: str) -> float | None:
         """The median over the runs that have it. `metric` is a dotted path, with numbers for list items."""
@@ -95,18 +89,6 @@ def add_record(path: Path, record: Record, host: Host) -> None:
     records = [*(other for other in earlier.records if other.id != record.id), record]
     text = Measurements(schema=1, machine=earlier.machine or host, records=records).model_dump_json(indent=1)
     write_atomically(path, text + "\n")
-
-
-def check_target(path: Path) -> None:
-    """Before minutes of work, that its result can be saved."""
-    if (
-        path.is_dir()
-        or not path.parent.is_dir()
-        or not os.access(path if path.exists() else path.parent, os.W_OK)
-    ):
-        raise InputError(
-            f"{shortened(str(path))} cannot be written; name a file in a folder that you can write to"
-        )
 
 
 def select(records: Sequence[Record], patterns: Sequence[str]) -> list[Record]:

@@ -8,6 +8,7 @@ from executor.machine import Machine
 from heaplab.comparison.workers import Workers
 from heaplab.config.options import RunOptions
 from heaplab.config.resolve import resolve
+from heaplab.java_release import modelled_release, release_of
 from heaplab.preflight import preflight
 from heaplab.progress import Progress
 from heaplab.validation.cases import Case, SparkJob, make_case
@@ -15,8 +16,6 @@ from heaplab.validation.measurements import Record
 from heaplab.validation.traced_run import TracedJob, TracedResult
 from heaplab.wording import counted, shortened
 from memory.errors import HostError, InputError
-
-_FIRST_RELEASE_THAT_PINS = 22
 
 
 @dataclass(frozen=True)
@@ -45,13 +44,11 @@ class Replay:
         return f"Missed {shortened(self.record.id)}: its replay ended in {failure.error}. {failure.cause}"
 
 
-def _modelled_release(record: Record, progress: Progress) -> int:
-    release = 8 if record.release <= 8 else 17 if record.release < _FIRST_RELEASE_THAT_PINS else 25
-    if release != record.release:
-        progress.note(
-            f"Note: {shortened(record.id)} ran on Java {record.release}; replaying it as {release}."
-        )
-    return release
+def _replayed_release(record: Record, progress: Progress) -> int:
+    release = release_of(record.jdk)
+    if (modelled := modelled_release(release)) != release:
+        progress.note(f"Note: {shortened(record.id)} ran on Java {release}; replaying it as {modelled}.")
+    return modelled
 
 
 def _plan(record: Record, case: Case, machine: Machine, shrink: int, progress: Progress) -> TracedJob:
@@ -60,7 +57,7 @@ def _plan(record: Record, case: Case, machine: Machine, shrink: int, progress: P
     options = RunOptions(
         case.workload,
         gc="g1",
-        jdk=_modelled_release(record, progress),
+        jdk=_replayed_release(record, progress),
         jvm_opts=" ".join(case.jvm_flags()),
         shrink=shrink if isinstance(case, SparkJob) else 1,
         **case.run_options(),

@@ -24,9 +24,6 @@ class StageWork(BaseModel):
     output_files: int
     new_operators: int
     new_libraries: int
-    run_ns: float
-    """Summed over the tasks, like `cpu_ns`."""
-    cpu_ns: float
     work: dict[str, float]
     """Done while the threads ran, by the names of `counted_work`."""
     pause_work: dict[str, float]
@@ -59,8 +56,6 @@ class _StageMeter:
                 output_files=sum(task.metrics.output_bytes > 0 for task in tasks),
                 new_operators=len(jvm.jit.operators) - sum(stage.new_operators for stage in self.stages),
                 new_libraries=len(jvm.jit.libraries) - sum(stage.new_libraries for stage in self.stages),
-                run_ns=sum(task.end_ns - task.start_ns for task in tasks),
-                cpu_ns=sum(task.cpu_ns for task in tasks),
                 work=dict(work - self._work),
                 pause_work=dict(pause_work - self._pause_work),
                 pause_workers=[e.workers for e in events if isinstance(e, GcEvent) and _is_pause(e)],
@@ -77,7 +72,6 @@ def _summarise_gc(run: Run) -> dict[str, float]:
         "young": len(young),
         "pause_total_ms": sum(pause.duration_ns for pause in pauses) / 1e6,
         "promoted_bytes": sum(pause.promoted_bytes for pause in young),
-        "survivor_copied_bytes": sum(pause.copied_bytes for pause in pauses),
     }
 
 

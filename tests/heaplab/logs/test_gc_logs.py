@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import heaplab
+from executor.machine import load_machine
 
 LINE = re.compile(r"\[(\d+\.\d{3})s\]\[(info|debug) *\]\[([a-z,]+) *\] (.*)")
 # As the reference measurements read real JVMs' logs.
@@ -62,6 +63,13 @@ def test_a_marking_cycle_has_one_id_with_its_remark_and_cleanup(tmp_path):
     gc_id = re.search(r"GC\((\d+)\) Pause Cleanup", log)[1]
     steps = re.findall(rf"\[gc *\] GC\({gc_id}\) ([A-Za-z ]+?)(?: \d.*)?$", log, re.MULTILINE)
     assert steps == ["Concurrent Mark Cycle", "Pause Remark", "Pause Cleanup", "Concurrent Mark Cycle"]
+
+
+def test_a_bound_executor_logs_the_cores_that_its_pauses_use(tmp_path):
+    _, log = run(tmp_path, gc="g1", machine="kunpeng920", placement="bound")
+    cores = 64 // load_machine("kunpeng920").lgrp_count
+    assert f"CPUs: 64 total, {cores} available" in log
+    assert set(re.findall(r"Using \d+ workers of (\d+)", log)) == {str(8 + (cores - 8) * 5 // 8)}
 
 
 def test_regions_are_nominal_when_the_run_is_shrunk(tmp_path):
