@@ -23,11 +23,12 @@ _HOW_TO_GET = {
 
 
 def _free_port(wanted_port: int) -> int:
-    with socket.socket() as probe:
-        try:
-            probe.bind((LOOPBACK, wanted_port))
-        except OSError:
-            probe.bind((LOOPBACK, 0))
+    """As a server binds it, so that connections which the last one has just closed are not in the way."""
+    try:
+        probe = socket.create_server((LOOPBACK, wanted_port))
+    except OSError:
+        probe = socket.create_server((LOOPBACK, 0))
+    with probe:
         return int(probe.getsockname()[1])
 
 
