@@ -131,6 +131,8 @@ def _read(name: str, folder: Path, extended_by: tuple[Path, ...] = ()) -> dict[s
         values["provenance"][label] = entry
 
     for key, entry in document.items():
+        if key == "provenance":
+            raise InputError(f"{path}: provenance is not a value; give each value its own `source`")
         if key in _PLAIN_KEYS:
             values[key] = entry
         elif key == "work_ns" and isinstance(entry, dict):

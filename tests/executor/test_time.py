@@ -147,6 +147,7 @@ def test_every_constant_has_a_source_and_names_no_workload_or_collector(name):
         ("lgrp_count = 3", "toml: latency_ns needs 3 rows"),
         ("[work_ns]\nteleport = 1", "toml: work_ns has missing or unknown operations: teleport"),
         ("cores = ", "TOML"),
+        ("[provenance.cores]\nsource = 1", "provenance is not a value"),
     ],
 )
 def test_a_bad_profile_is_explained(tmp_path, text, message):
