@@ -27,9 +27,7 @@ def run_request(
     with noticing_compilation(progress.update) as update:
         preflight(request, out)
         progress.announce(request.notes, request.ignored)
-        host = HostOptions(
-            out, request.ray_address, request.pace, update, request.ignored, progress.note, cluster
-        )
+        host = HostOptions.of_request(request, out=out, progress=update, note=progress.note, cluster=cluster)
         return execute(request.config, host)
 
 

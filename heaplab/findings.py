@@ -11,12 +11,10 @@ _USEFUL = ("compute", "serialization", "file_io", "idle", "sleep")
 
 def explain(result: Result) -> list[str]:
     emulated = result.emulated
-    seconds = emulated.thread_seconds_by_cause
-    busy = sum(seconds.values()) - seconds["idle"]
     findings = tell_recovery(emulated.recovery, result.config.faults, emulated.seconds, bool(result.failure))
-    if not busy:
+    if not (task_seconds := emulated.task_seconds):
         return findings
-    shares = {name: value / busy for name, value in seconds.items()}
+    shares = {name: seconds / task_seconds for name, seconds in emulated.thread_seconds_by_cause.items()}
     if emulated.recomputed_partitions and (emulated.uncached_partitions or emulated.evicted_partitions):
         findings.append(
             f"The cached data did not fit in storage memory: partitions were recomputed "

@@ -32,7 +32,7 @@ class Need:
     output_bytes: int
 
 
-def estimate_need(config: RunConfig, workload: "Workload[Any]") -> Need:
+def estimate_need(config: RunConfig, workload: "Workload[Any]", in_process: bool) -> Need:
     """From above. A heap costs the host only as much as the job allocates in it."""
     heap, executors = config.jvm.heap, config.executor_count
     fixed_bytes = workload.threads_per_executor() * workload.fixed_bytes_per_task()
@@ -42,7 +42,7 @@ def estimate_need(config: RunConfig, workload: "Workload[Any]") -> Need:
         touched_bytes = min(touched_bytes, _ALLOCATED_PER_INPUT_BYTE * workload.input_bytes())
     memory_bytes = PROCESS_BYTES + int(touched_bytes * (1 + _SIDE_TABLE_SHARE))
     memory_bytes += executors * (min(framework_bytes + fixed_bytes, heap.heap_bytes) + _EXECUTOR_BYTES)
-    if config.cluster.mode == "cluster":
+    if config.cluster.mode == "cluster" and not in_process:
         memory_bytes += _RAY_BYTES + local_processes(config.cluster.servers) * PROCESS_BYTES
     scratch_bytes = workload.scratch_bytes()
     return Need(memory_bytes, scratch_bytes, min(scratch_bytes, workload.input_bytes()))

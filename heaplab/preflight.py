@@ -47,7 +47,8 @@ def _shortage(need: Need, out: Path | None) -> str | None:
     return None
 
 
-def _fitting_shrink(config: RunConfig, out: Path | None) -> int | None:
+def _fitting_shrink(request: Request, out: Path | None) -> int | None:
+    config = request.config
     for shrink in _SHRINKS:
         if shrink <= config.jvm.heap.shrink:
             continue
@@ -56,7 +57,7 @@ def _fitting_shrink(config: RunConfig, out: Path | None) -> int | None:
         try:
             workload = plan_workload(shrunk)
             check_size(heap, workload.threads_per_executor())
-            if not _shortage(estimate_need(shrunk, workload), out):
+            if not _shortage(estimate_need(shrunk, workload, request.in_process), out):
                 return shrink
         except InputError:
             break
@@ -68,11 +69,11 @@ def preflight(request: Request, out: Path | None) -> Need:
     config = request.config
     workload = plan_workload(config)
     _check_heap(config, workload)
-    need = estimate_need(config, workload)
+    need = estimate_need(config, workload, request.in_process)
     if request.ray_address:  # its nodes hold the heaps, and Ray says if they cannot
         return Need(host_room.PROCESS_BYTES, 0, need.output_bytes)
     if not request.overcommit and (shortage := _shortage(need, out)):
-        shrink = _fitting_shrink(config, out)
+        shrink = _fitting_shrink(request, out)
         remedy = (
             f"--shrink {shrink} would fit"
             if shrink

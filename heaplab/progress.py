@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Self
 
 from rich.console import Console
-from rich.status import Status
 from rich.text import Text
 
 _FILE_WIDTH = 200
@@ -27,7 +26,7 @@ class Progress:
     def __init__(self, quiet: bool = False) -> None:
         self._quiet = quiet
         self._console = plain_console(stderr=True)
-        self._spinner = Status("", console=self._console) if self._console.is_terminal else None
+        self._spinner = self._console.status("") if self._console.is_terminal else None
         self._message = "Loading the emulator"
         self._stopped = threading.Event()
         self._ticker = threading.Thread(target=self._tick, daemon=True)

@@ -5,8 +5,6 @@ The file is Zstandard-compressed JSON lines: a header, then batches of one event
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,9 +15,8 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from cluster.driver import Run
 from executor.events import Event
-from heaplab.result import Result
-from heaplab.run_folder import RESULT
-from memory.errors import InputError
+from heaplab.result import Result, group_by_type
+from heaplab.run_folder import reading
 
 EVENTS_FILE = "events.jsonl.zst"
 _BATCH_EVENTS = 10_000
@@ -53,10 +50,7 @@ class Recording:
 
     @classmethod
     def of_run(cls, run: Run, result: Result) -> "Recording":
-        by_type: dict[type, list[Any]] = defaultdict(list)
-        for event in run.events:
-            by_type[type(event)].append(event)
-        return cls(result, time.time(), run.threads, by_type)
+        return cls(result, time.time(), run.threads, group_by_type(run.events))
 
     @property
     def end_ns(self) -> float:
@@ -87,8 +81,11 @@ class Recording:
 
     @classmethod
     def load(cls, folder: Path) -> "Recording":
-        result, by_type = read_result(folder), dict[type, list[Any]]()
-        with _reading(folder / EVENTS_FILE) as path, zstandard.open(path, "r", encoding="utf-8") as lines:
+        result, by_type = Result.load(folder), dict[type, list[Any]]()
+        with (
+            reading(folder / EVENTS_FILE, (ValueError, KeyError, zstandard.ZstdError)) as path,
+            zstandard.open(path, "r", encoding="utf-8") as lines,
+        ):
             header = _Header.model_validate_json(lines.readline())
             for name, count in header.counts.items():
                 kind = _EVENT_TYPES[name]
@@ -97,20 +94,3 @@ class Recording:
                 )
                 by_type[kind] = [event for batch in batches for event in batch]
         return cls(result, header.finished_at, header.threads, by_type)
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[Path]:
-    try:
-        yield path
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; name a folder that `heaplab run` wrote") from error
-    except (ValueError, KeyError, zstandard.ZstdError) as error:
-        raise InputError(f"{path} is damaged, or not of format 1; repeat the run") from error
-
-
-def read_result(folder: Path) -> Result:
-    with _reading(folder / RESULT) as path:
-        result = Result.model_validate_json(path.read_text("utf-8-sig"))
-    result.folder = str(folder)
-    return result

@@ -1,17 +1,30 @@
 """result.json: the summary of a run's events."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import fields
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from cluster.driver import Run
 from cluster.settings import RunConfig
 from executor import causes
-from executor.events import ExecutorTotals, GcEvent, Incident, Sample, StageEvent, TaskEvent, TaskMetrics
+from executor.events import (
+    Event,
+    ExecutorTotals,
+    GcEvent,
+    Incident,
+    Sample,
+    StageEvent,
+    TaskEvent,
+    TaskMetrics,
+)
 from heaplab.recovery import Recovery, summarise_recovery
+from heaplab.run_folder import RESULT, reading
 
 PAUSE_KINDS = ("local", "young", "mixed", "full", "remark", "cleanup")
 _NS = 1e-9
@@ -89,6 +102,11 @@ class Emulated(BaseModel):
     """The workload's own figures."""
     escape_range: EscapeRange | None = None
 
+    @property
+    def task_seconds(self) -> float:
+        """The time that threads had tasks, summed over them."""
+        return sum(self.thread_seconds_by_cause.values()) - self.thread_seconds_by_cause["idle"]
+
 
 class Host(BaseModel):
     seconds: float
@@ -117,6 +135,28 @@ class Result(BaseModel):
         seconds, thread_seconds = self.emulated.seconds, sum(self.emulated.thread_seconds_by_cause.values())
         return round(thread_seconds / seconds) if seconds else self.config.thread_count
 
+    def save(self, folder: Path) -> None:
+        (folder / RESULT).write_text(self.model_dump_json(indent=1) + "\n", "utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        with reading(folder / RESULT) as path:
+            result = cls.model_validate_json(path.read_text("utf-8-sig"))
+        result.folder = str(folder)
+        return result
+
+
+def group_by_type(events: Iterable[Event]) -> dict[type, list[Any]]:
+    by_type: dict[type, list[Any]] = defaultdict(list)
+    for event in events:
+        by_type[type(event)].append(event)
+    return by_type
+
+
+def percentile(seconds: NDArray[np.float64], percent: float) -> float:
+    """By nearest rank."""
+    return float(np.percentile(seconds, percent, method="inverted_cdf"))
+
 
 def _pauses(events: list[GcEvent]) -> Pauses:
     if not events:
@@ -125,7 +165,7 @@ def _pauses(events: list[GcEvent]) -> Pauses:
     return Pauses(
         count=len(events),
         total_seconds=float(seconds.cumsum()[-1]),
-        p99_seconds=float(np.percentile(seconds, 99, method="inverted_cdf")),
+        p99_seconds=percentile(seconds, 99),
         max_seconds=seconds.max(),
         copied_bytes=sum(event.copied_bytes for event in events),
         promoted_bytes=sum(event.promoted_bytes for event in events),
@@ -161,9 +201,7 @@ def _peak_metaspace_bytes(samples: list[Sample], executors: int) -> int:
 
 
 def summarise(run: Run, host_seconds: float, host_rss_bytes: int) -> Result:
-    by_type: dict[type, list[Any]] = defaultdict(list)
-    for event in run.events:
-        by_type[type(event)].append(event)
+    by_type = group_by_type(run.events)
     gauges = _sums(Sample, list({sample.executor: sample for sample in by_type[Sample]}.values()))
     tasks = _sums(TaskMetrics, [task.metrics for task in by_type[TaskEvent]])
     pauses = {kind: [event for event in by_type[GcEvent] if event.kind == kind] for kind in PAUSE_KINDS}

@@ -17,7 +17,7 @@ from cluster.host_files import locked
 from memory.errors import InputError
 
 DEFAULT_PARENT = Path("runs")
-RESULT = "result.json"
+RESULT, REPORT = "result.json", "report.html"
 UNUSABLE_PATH = (PermissionError, NotADirectoryError, FileExistsError, FileNotFoundError)
 _UNFINISHED = ".heaplab-unfinished"
 
@@ -31,7 +31,18 @@ def new_folder_name(*words: str) -> Path:
     return DEFAULT_PARENT / f"{time.strftime('%Y%m%d-%H%M%S')}-{name}-{secrets.token_hex(3)}"
 
 
-def remove_leftovers(parent: Path) -> None:
+@contextmanager
+def reading(path: Path, damage: tuple[type[Exception], ...] = (ValueError,)) -> Iterator[Path]:
+    """For a file of a run folder. `damage` is what its parser raises."""
+    try:
+        yield path
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; name a folder that `heaplab run` wrote") from error
+    except damage as error:
+        raise InputError(f"{path} is damaged, or not of format 1; repeat the run") from error
+
+
+def _remove_leftovers(parent: Path) -> None:
     for folder in parent.glob(f".*{_UNFINISHED}"):
         with suppress(OSError), locked(folder):
             shutil.rmtree(folder)
@@ -43,7 +54,7 @@ def _claim(out: Path, held: ExitStack) -> Path:
     parent.mkdir(parents=True, exist_ok=True)
     building = parent / f".{out.name}{_UNFINISHED}"
     with locked(parent, wait=True):  # or another run could take ours for a leftover before it is locked
-        remove_leftovers(parent)
+        _remove_leftovers(parent)
         if building.exists():
             raise InputError(f"--out {out}: another run is writing there; name another folder")
         if any(out.iterdir()) if out.is_dir() else os.path.lexists(out):

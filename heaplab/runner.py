@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from cluster.driver import Driver, Run, plan_workload, server_spec
 from cluster.local_servers import LocalServers
@@ -17,15 +17,16 @@ from cluster.orders import Servers
 from cluster.peak_memory import peak_rss_bytes
 from cluster.settings import RunConfig
 from executor.spark.job import Workload
+from heaplab.config.resolve import Request
 from heaplab.escape_range import add_escape_range, with_least_escape
 from heaplab.findings import explain
 from heaplab.hibench_report import hibench_report
 from heaplab.logs.event_log import write_event_log
 from heaplab.logs.gc_log import write_gc_logs
 from heaplab.recording import Recording
-from heaplab.report.page import REPORT, write_run_report
+from heaplab.report.page import write_run_report
 from heaplab.result import Result, summarise
-from heaplab.run_folder import RESULT, building_folder
+from heaplab.run_folder import REPORT, building_folder
 from heaplab.watching import Watch, run_name
 from memory.plugins import blaming_users_code
 
@@ -49,6 +50,16 @@ class HostOptions:
     """From `shared_cluster`. With none, a run in cluster mode finds or starts its own."""
     in_process: bool = False
     """Keep a cluster's servers in this process, without Ray."""
+
+    @classmethod
+    def of_request(cls, request: Request, **more: Any) -> Self:
+        return cls(
+            ray_address=request.ray_address,
+            pace=request.pace,
+            ignored=request.ignored,
+            in_process=request.in_process,
+            **more,
+        )
 
 
 @contextmanager
@@ -105,7 +116,7 @@ def _write_views(folder: Path, run: Run, result: Result, workload: Workload[Any]
     write_gc_logs(recording, folder / "gc")
     write_event_log(recording, folder / "eventlog")
     write_run_report(recording, folder / REPORT)
-    (folder / RESULT).write_text(result.model_dump_json(indent=1) + "\n", "utf-8")
+    result.save(folder)
 
 
 def execute(config: RunConfig, host: HostOptions) -> Result:

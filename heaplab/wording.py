@@ -1,12 +1,7 @@
 """Numbers and users' text, as they appear in messages."""
 
-import difflib
-from collections.abc import Iterable
-
 from heaplab.config.secrets import redact
 
-NEAR_MISS = 0.87
-"""How alike two names are before one is taken for a misspelling, when most unknown names are real."""
 _LONGEST_SHOWN = 200
 
 
@@ -31,10 +26,3 @@ def shortened(text: str) -> str:
     """Users' text as it may be shown: without secrets, on one line, and of a readable length."""
     text = printable(redact(text[: 100 * _LONGEST_SHOWN]))
     return text if len(text) <= _LONGEST_SHOWN else f"{text[: _LONGEST_SHOWN - 50]}...{text[-47:]}"
-
-
-def suggestion(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    """`did you mean ...?`, or nothing."""
-    by_lower = {candidate.lower(): candidate for candidate in known}
-    close = difflib.get_close_matches(name.lower()[:_LONGEST_SHOWN], by_lower, 1, cutoff)
-    return f"did you mean {by_lower[close[0]]}?" if close else ""

@@ -1,36 +1,34 @@
 """From a workload's name and parameters to the workload."""
 
-import difflib
 import inspect
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from executor.complaints import first_complaint
 from executor.settings import WorkloadSettings
 from executor.spark.job import Job, Plan, Workload
 from executor.workloads import BUILT_IN
 from executor.workloads.described.job_file import is_job_file, read_job_file
 from memory import plugins
 from memory.errors import InputError
+from memory.suggestion import suggestion
 
 _DESCRIBED = "executor.workloads.described.workload:DescribedJob"
 
 
-def _suggestion(name: str, known: list[str]) -> str:
-    close = difflib.get_close_matches(name.lower(), known, 1)
-    return f"did you mean {close[0]}?" if close else f"choose from {', '.join(known) or 'none'}"
+def _remedy(name: str, known: Collection[str]) -> str:
+    return suggestion(name, known) or f"choose from {', '.join(known) or 'none'}"
 
 
 def workload_class(name: str) -> type[Workload[Any]]:
-    if name in BUILT_IN:
-        found: type[Workload[Any]] = plugins.load(BUILT_IN[name])
+    if name in BUILT_IN or is_job_file(name):
+        found: type[Workload[Any]] = plugins.load(BUILT_IN.get(name, _DESCRIBED))
         return found
-    if is_job_file(name):
-        described: type[Workload[Any]] = plugins.load(_DESCRIBED)
-        return described
     if not name.endswith(".py"):
-        raise InputError(f"there is no workload {name!r}: {_suggestion(name, list(BUILT_IN))}")
+        raise InputError(f"there is no workload {name!r}: {_remedy(name, BUILT_IN)}")
     module = plugins.load_file(Path(name))
     defined = [
         member
@@ -57,13 +55,15 @@ def create_workload(settings: WorkloadSettings, plan: Plan) -> Workload[Any]:
         raise InputError("--shrink divides generated input only: leave out --shrink or --input")
     known = list(kind.parameter_type.model_fields)
     for key in settings.parameters.keys() - set(known):
-        raise InputError(f"-p {key}: {settings.name} has no such parameter; {_suggestion(key, known)}")
+        raise InputError(f"-p {key}: {settings.name} has no such parameter; {_remedy(key, known)}")
+    values = {**kind.scales.get(settings.scale, {}), **settings.parameters}
     try:
-        parameters = kind.parameter_type(**{**kind.scales.get(settings.scale, {}), **settings.parameters})
+        parameters = kind.parameter_type(**values)
     except ValidationError as error:
-        first = error.errors()[0]
-        place = f"-p {first['loc'][0]}={first['input']}" if first["loc"] else settings.name
-        raise InputError(f"{place}: {first['msg'].removeprefix('Value error, ')}") from error
+        path, cause = first_complaint(error)
+        key = path.partition(".")[0]
+        place = f"-p {key}={values.get(key, 'VALUE')}" if key else settings.name
+        raise InputError(f"{place}: {cause}") from error
     described_by = [read_job_file(Path(settings.name))] if is_job_file(settings.name) else []
     with plugins.blaming_users_code():
         plugins.check_constructor(kind, "plan", "parameters", *("file" for _ in described_by))

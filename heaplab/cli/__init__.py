@@ -11,7 +11,9 @@ import sys
 
 import typer
 
-from heaplab.cli.exits import describe, exit_status_of
+from heaplab.cli.exits import exit_status_of
+from heaplab.error_lines import describe
+from heaplab.host_garbage import collect_rarely
 
 COMMANDS = {
     "run": "heaplab.cli.run",
@@ -30,7 +32,6 @@ COMMANDS = {
     "status": "heaplab.cli.warm:status",
     "down": "heaplab.cli.warm:down",
 }
-_OBJECTS_PER_COLLECTION = 200_000  # at Python's own threshold, collecting takes a sixth of start-up
 
 
 def build_app() -> typer.Typer:
@@ -57,11 +58,13 @@ def invoke(arguments: list[str]) -> int:
         app = typer.main.get_command(build_app())
         return app.main(arguments or ["--help"], "heaplab", standalone_mode=False)
 
-    return exit_status_of(command)
+    status = exit_status_of(command)
+    gc.unfreeze()  # for a caller that lives on
+    return status
 
 
 def main() -> None:
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    collect_rarely()
     status = invoke(sys.argv[1:])
     # Taking Numba and the heaps apart object by object would add a tenth to a run.
     atexit._run_exitfuncs()

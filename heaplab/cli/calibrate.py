@@ -9,8 +9,9 @@ import typer
 from heaplab.cli.run_options import Jobs
 from heaplab.cli.validate import Only, Shrink
 from heaplab.out_file import check_writable
-from heaplab.wording import shortened, suggestion
+from heaplab.wording import shortened
 from memory.errors import InputError
+from memory.suggestion import suggestion
 
 
 def command(

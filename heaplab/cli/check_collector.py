@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from heaplab.cli.exits import JOB_FAILED
+from heaplab.error_lines import JOB_FAILED
 from heaplab.wording import counted
 
 

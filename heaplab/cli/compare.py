@@ -1,13 +1,12 @@
 """heaplab compare"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from heaplab.cli import exits
-from heaplab.cli.run_options import Jobs, with_run_options
+from heaplab.cli.run_options import Jobs, ResumableOut, with_run_options
 from heaplab.config.options import RunOptions
+from heaplab.error_lines import JOB_FAILED
 from memory.errors import HostError
 
 _VARY = "An option, -XX flag, Spark key, parameter or --set path, and its values. Repeat it for a grid."
@@ -21,17 +20,14 @@ def command(
         str | None, typer.Option(metavar="N|A,B", help="Repeat each point with N seeds, or with these.")
     ] = None,
     jobs: Jobs = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="A folder to write or resume. Default: a new one in ./runs."),
-    ] = None,
+    out: ResumableOut = None,
     json: Annotated[bool, typer.Option("--json", help="Print the list of results alone.")] = False,
 ) -> int:
     """Run a grid of settings in parallel, and say which won and why."""
     from heaplab.comparison.api import compare_points
     from heaplab.comparison.grid import lay_out
     from heaplab.progress import plain_console
-    from heaplab.run_folder import new_folder_name
+    from heaplab.run_folder import REPORT, new_folder_name
 
     points = lay_out(options, vary or (), seeds)
     out = out or new_folder_name("compare", str(options.workload))
@@ -42,8 +38,8 @@ def command(
         console = plain_console()
         console.print(comparison)
         console.print(f"Table: {out / 'comparison.csv'}")
-        if (out / "report.html").exists():
-            console.print(f"Report: {out / 'report.html'}")
+        if (out / REPORT).exists():
+            console.print(f"Report: {out / REPORT}")
     if broken := comparison.host_failures():
         raise HostError(f"{broken[0]}; the same command with --out {out} retries what is missing")
-    return exits.JOB_FAILED if all(row.failure for row in comparison) else 0
+    return JOB_FAILED if all(row.failure for row in comparison) else 0

@@ -1,6 +1,5 @@
 """However a command ends, the user gets one line and an exit status."""
 
-import errno
 import os
 import signal
 import sys
@@ -10,49 +9,19 @@ from collections.abc import Callable
 
 import typer
 
+from heaplab.error_lines import BAD_INPUT, describe
 from heaplab.wording import printable, shortened
-from memory.errors import EmulatedError, HostError, InputError
 
-JOB_FAILED, BAD_INPUT, HOST_FAILED = 1, 2, 3
 _SIGNALLED = 128
 _RETRY_SECONDS = 0.01
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_NO_ROOM = "free some space, or point --out and TMPDIR at a larger disk"
-_REMEDIES = {
-    errno.ENOSPC: _NO_ROOM,
-    errno.EDQUOT: _NO_ROOM,
-    errno.EFBIG: "raise `ulimit -f`, or use --shrink",
-    errno.ENOMEM: "free some memory, raise `ulimit -v`, or use --shrink",
-    errno.EMFILE: "raise `ulimit -n`",
-}
 
 
-def describe(error: BaseException) -> tuple[int, str]:
-    """The exit status for an error, and its line."""
-    match error:
-        case InputError():
-            return BAD_INPUT, str(error)
-        case typer.TyperException() if "unexpected extra argument" in error.format_message():
-            # Typer would print it, and it may be the value of a secret key.
-            return BAD_INPUT, "an argument is left over; join KEY=VALUE with =, and quote values with blanks"
-        case typer.TyperException():
-            return BAD_INPUT, f"{shortened(error.format_message()).rstrip('.')}; see --help"
-        case EmulatedError():
-            return JOB_FAILED, str(error)
-        case HostError():
-            return HOST_FAILED, str(error)
-        case MemoryError():
-            return HOST_FAILED, f"the host ran out of memory; {_REMEDIES[errno.ENOMEM]}"
-        case OSError(errno=errno.ENAMETOOLONG | errno.EROFS):
-            return BAD_INPUT, f"{shortened(str(error.filename))}: {error.strerror}; give another path"
-        case OSError(errno=int(number)):
-            place = f"{error.filename}: " if error.filename else ""
-            remedy = f"; {_REMEDIES[number]}" if number in _REMEDIES else ""
-            return HOST_FAILED, f"the host failed: {place}{error.strerror}{remedy}"
-    frames = traceback.extract_tb(error.__traceback__)
-    place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
-    cause = next(iter(str(error).splitlines()), "")
-    return HOST_FAILED, f"{type(error).__name__}{place}: {cause}; HEAPLAB_TRACEBACK=1 shows the calls"
+def _describe_usage(error: typer.TyperException) -> tuple[int, str]:
+    if "unexpected extra argument" in error.format_message():
+        # Typer would print it, and it may be the value of a secret key.
+        return BAD_INPUT, "an argument is left over; join KEY=VALUE with =, and quote values with blanks"
+    return BAD_INPUT, f"{shortened(error.format_message()).rstrip('.')}; see --help"
 
 
 def exit_status_of(command: Callable[[], object]) -> int:
@@ -78,7 +47,7 @@ def exit_status_of(command: Callable[[], object]) -> int:
     except (Exception, KeyboardInterrupt) as error:
         if os.environ.get("HEAPLAB_TRACEBACK"):
             traceback.print_exc()
-        status, line = describe(error)
+        status, line = _describe_usage(error) if isinstance(error, typer.TyperException) else describe(error)
     finally:
         sys.unraisablehook = hook_before
         for number, handler in before.items():

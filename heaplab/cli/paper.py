@@ -1,12 +1,11 @@
 """heaplab paper"""
 
 import json as json_module
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from heaplab.cli.run_options import Jobs
+from heaplab.cli.run_options import Jobs, ResumableOut
 from heaplab.paper.published import Experiment
 
 _ONLY = f"Only this experiment: {', '.join(Experiment)}. Repeatable."
@@ -20,10 +19,7 @@ def command(
     fit: Annotated[bool, typer.Option("--fit", help=_FIT)] = False,
     machine: Annotated[str, typer.Option(metavar="NAME|FILE", help="The servers' profile.")] = "kunpeng920",
     jobs: Jobs = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="A folder to write or resume. Default: a new one in ./runs."),
-    ] = None,
+    out: ResumableOut = None,
     json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON alone.")] = False,
 ) -> None:
     """Emulate the thread-local GC paper's experiments, and show them beside its figures."""
@@ -31,7 +27,7 @@ def command(
     from heaplab.paper.running import fit_constants, reproduce
     from heaplab.paper.trials import Setup
     from heaplab.progress import plain_console
-    from heaplab.run_folder import new_folder_name
+    from heaplab.run_folder import REPORT, new_folder_name
 
     load_machine(machine)  # refuse a wrong one before making a folder
     setup, out = Setup(machine, experiments=tuple(only or Experiment)), out or new_folder_name("paper")
@@ -47,4 +43,4 @@ def command(
     else:
         console = plain_console()
         console.print(outcome)
-        console.print(f"Report: {out / 'report.html'}")
+        console.print(f"Report: {out / REPORT}")

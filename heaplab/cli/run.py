@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from heaplab.cli.exits import JOB_FAILED
 from heaplab.cli.run_options import with_run_options
 from heaplab.config.options import RunOptions
+from heaplab.error_lines import JOB_FAILED
+from heaplab.host_garbage import import_emulator
 
 
 @with_run_options
@@ -25,6 +26,7 @@ def command(
 
     request = resolve(options)
     with Progress() as progress:
+        import_emulator()
         from heaplab.api import run_request
         from heaplab.cli.summary import print_summary
 

@@ -1,9 +1,10 @@
-"""Options that commands share: `--jobs`, and all those of `run`."""
+"""Options that commands share, among them all those of `run`."""
 
 import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import Field, fields
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -12,6 +13,10 @@ from heaplab.config.options import RunOptions, flag_of
 
 Jobs = Annotated[
     int | None, typer.Option(metavar="N", help="Cores to use. Default: all, as far as memory allows.")
+]
+ResumableOut = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="A folder to write or resume. Default: a new one in ./runs."),
 ]
 _WORKLOAD = typer.Argument(
     metavar="WORKLOAD",

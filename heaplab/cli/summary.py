@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from heaplab.result import Result
+from heaplab.run_folder import REPORT
 from heaplab.wording import counted, show_seconds
 from memory.sizes import show_bytes
 
@@ -88,5 +89,4 @@ def print_summary(result: Result, console: Console) -> None:
     for finding in result.findings:
         console.print(finding)
     if result.folder:
-        report = Path(result.folder, "report.html")
-        console.print(f"Report: {report}" if report.exists() else f"Run folder: {result.folder}")
+        console.print(f"Report: {Path(result.folder, REPORT)}")

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from heaplab.cli.exits import JOB_FAILED
 from heaplab.cli.run_options import Jobs
+from heaplab.error_lines import JOB_FAILED
 
 Only = Annotated[
     list[str] | None, typer.Option(metavar="PATTERN", help="Only records whose id matches, as 'gc_*' does.")

@@ -10,7 +10,7 @@ from cluster.host_files import locked
 from cluster.hosting.warm import fingerprint
 from cluster.settings import RunConfig
 from heaplab.result import Result
-from heaplab.run_folder import RESULT, UNUSABLE_PATH, slug
+from heaplab.run_folder import UNUSABLE_PATH, slug
 from memory.errors import InputError
 
 _MARK = ".heaplab-comparison"
@@ -46,11 +46,9 @@ class ComparisonFolder:
 
 def finished_run(folder: Path) -> Result | None:
     try:
-        result = Result.model_validate_json((folder / RESULT).read_bytes())
-    except (OSError, ValueError):
+        return Result.load(folder)
+    except InputError:
         return None
-    result.folder = str(folder)
-    return result
 
 
 @contextmanager

@@ -16,8 +16,9 @@ from heaplab.config.reading import blame
 from heaplab.config.resolve import Request, resolve
 from heaplab.config.secrets import REDACTED, is_secret
 from heaplab.config.values import whole_number
-from heaplab.wording import NEAR_MISS, shortened, suggestion
+from heaplab.wording import shortened
 from memory.errors import InputError
+from memory.suggestion import NEAR_MISS, suggestion
 
 MAX_POINTS = 10_000
 SEED = "seed"

@@ -9,7 +9,6 @@ from heaplab.comparison.workers import Job, Workers
 from heaplab.config.resolve import Request
 from heaplab.preflight import preflight
 from heaplab.result import Result
-from heaplab.run_folder import RESULT
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -36,6 +35,6 @@ def results_of(
             raise type(outcome)(f"{job.label}: {outcome}")
         if kept:
             kept.mkdir(parents=True, exist_ok=True)
-            (kept / RESULT).write_text(outcome.model_dump_json(indent=1) + "\n", "utf-8")
+            outcome.save(kept)
         results |= dict.fromkeys(keys, outcome)
     return {key: results[key] for key in requests}

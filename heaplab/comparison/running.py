@@ -18,6 +18,7 @@ from heaplab.preflight import preflight
 from heaplab.progress import Progress
 from heaplab.report import comparing, page
 from heaplab.result import Failure, Result
+from heaplab.run_folder import REPORT
 from memory.errors import InputError
 
 
@@ -104,7 +105,7 @@ def _write_views(comparison: Comparison, folder: ComparisonFolder) -> None:
     ]
     if rows:
         verdict = replace(comparison.verdict, findings=comparison.verdict.findings + comparison.failures())
-        with folder.replacing(page.REPORT) as draft:
+        with folder.replacing(REPORT) as draft:
             page.write_comparison_report(rows, verdict, draft)
 
 

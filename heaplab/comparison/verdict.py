@@ -17,6 +17,7 @@ from heaplab.wording import counted, show_seconds
 _TIE = 0.01  # halving the quantum may move a time by as much
 _NOTICEABLE_PAUSE_SECONDS = 0.01
 _SECOND_CAUSE_FROM = 0.2  # of the gap
+_AMOUNTS_OF_WORK = ("size", "iterations", "k", "dims", "alloc_mib", "seconds", "loaders", "classes")
 
 
 def label_of(settings: Iterable[tuple[str, str]]) -> str:
@@ -162,7 +163,7 @@ def _judge_alike(contenders: Sequence[Contender]) -> Verdict:
 def work_of(contender: Contender) -> tuple[object, ...]:
     """Times compare only between contenders that had the same work to do."""
     workload = contender.results[0].config.workload
-    amounts = map(workload.parameters.get, ("size", "iterations", "k", "dims"))
+    amounts = map(workload.parameters.get, _AMOUNTS_OF_WORK)
     return workload.name, workload.input, workload.scale, *amounts
 
 

@@ -11,15 +11,16 @@ from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
-import heaplab.runner  # noqa: F401 (while the parent is still planning)
 from cluster.peak_memory import forget_peak_rss
-from heaplab.cli.exits import BAD_INPUT, describe
 from heaplab.comparison.workers import STOP_SECONDS, Job, Note, Outcome
-from heaplab.compile_notice import noticing_compilation
+from heaplab.error_lines import BAD_INPUT, describe
+from heaplab.host_garbage import collect_rarely, import_emulator
 from memory.errors import HostError, InputError
 
 
 def _carry_out(job: Job, parent: Connection) -> Outcome:
+    from heaplab.compile_notice import noticing_compilation
+
     forget_peak_rss()
     try:
         with noticing_compilation(parent.send) as update:
@@ -49,6 +50,8 @@ def _serve(parent: Connection) -> None:
 
 
 if __name__ == "__main__":
+    collect_rarely()
+    import_emulator()  # while the parent is still planning
     with suppress(KeyboardInterrupt, OSError):
         _serve(Connection(int(sys.argv[1])))
     os._exit(0)  # unloading Numba would only keep the parent waiting

@@ -32,6 +32,7 @@ Outcome: TypeAlias = "Result | InputError | HostError"
 _PROJECT = Path(__file__).resolve().parents[2]
 STOP_SECONDS = 5.0
 _MAX_JOBS = 1024
+_THREADS_EXPONENT = 0.15  # more threads bring more partitions, and each pair of those its buffers
 
 
 @dataclass(frozen=True)
@@ -42,18 +43,15 @@ class Job:
     out: Path | None = None
     cluster: "Cluster | None" = None
 
+    @property
+    def length(self) -> float:
+        """Roughly proportional to its host time, among the runs of one workload."""
+        return float((self.need.scratch_bytes or 1) * self.request.config.thread_count**_THREADS_EXPONENT)
+
     def host_options(self) -> "HostOptions":
         from heaplab.runner import HostOptions
 
-        request = self.request
-        return HostOptions(
-            self.out,
-            request.ray_address,
-            request.pace,
-            ignored=request.ignored,
-            cluster=self.cluster,
-            in_process=request.in_process,
-        )
+        return HostOptions.of_request(self.request, out=self.out, cluster=self.cluster)
 
     def carry_out(self, host: "HostOptions") -> "Result":
         """In a worker."""
@@ -70,13 +68,15 @@ class Note:
 class _Worker:
     def __init__(self) -> None:
         self.connection, theirs = Pipe()
+        # Each worker has one core, on which the threads that OpenBLAS starts would only spin.
+        settings = {"PYTHONPATH": os.pathsep.join([*sys.path, str(_PROJECT)]), "OPENBLAS_NUM_THREADS": "1"}
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "heaplab.comparison.worker", str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # what a user's workload prints must not mix with --json
                 pass_fds=[theirs.fileno()],
-                env=os.environ | {"PYTHONPATH": os.pathsep.join([*sys.path, str(_PROJECT)])},
+                env=os.environ | settings,
                 start_new_session=True,  # Ctrl-C goes to the parent alone, which then hangs up
             )
 
@@ -153,10 +153,8 @@ class Workers:
             del self._busy[worker]
             status = worker.end(time.monotonic() + STOP_SECONDS)
             how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-            yield (
-                index,
-                HostError(f"its process {how}; if the host ran out of memory, use --jobs 1 or --shrink"),
-            )
+            remedy = "if the host ran out of memory, use --jobs 1 or --shrink"
+            yield index, HostError(f"its process {how}; {remedy}")
             return
         if isinstance(message, str):
             self._progress.update(f"{count}; {job.label}: {message}")
@@ -169,7 +167,8 @@ class Workers:
 
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Outcome]]:
         """Each job's position and outcome, as it ends. One that fails does not stop the others."""
-        waiting = deque(enumerate(jobs))
+        # Longest first, so that no core is left to finish a long run alone.
+        waiting = deque(sorted(enumerate(jobs), key=lambda numbered: -numbered[1].length))
         while waiting or self._busy:
             while waiting and self._has_room(waiting[0][1]):
                 self._start(*waiting.popleft())

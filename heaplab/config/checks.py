@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from cluster.settings import RunConfig
 from executor.settings import MAX_PARTITIONS
 from heaplab.config.reading import Reading
-from heaplab.wording import suggestion
 from memory.collectors import BUILT_IN
 from memory.errors import InputError
 from memory.sizes import MIB
+from memory.suggestion import suggestion
 
 _LARGEST_REGION_BEFORE_JDK_25 = 32 * MIB
 

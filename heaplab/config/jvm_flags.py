@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from heaplab.config.paths import setting_fields
 from heaplab.config.reading import Reading, blame
 from heaplab.config.values import hotspot_integer
-from heaplab.wording import NEAR_MISS, shortened, suggestion
+from heaplab.wording import shortened
 from memory.errors import InputError
 from memory.sizes import MIB
+from memory.suggestion import NEAR_MISS, suggestion
 
 _HEAP, _COLLECTOR = "jvm.heap.heap_bytes", "jvm.heap.collector"
 FLAGS = {

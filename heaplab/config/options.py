@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from heaplab.wording import shortened, suggestion
+from heaplab.wording import shortened
 from memory.errors import InputError
+from memory.suggestion import suggestion
 
 Number: TypeAlias = int | str | None
 Pairs: TypeAlias = Mapping[str, Any] | Sequence[str]

@@ -12,7 +12,7 @@ from pydantic.fields import FieldInfo
 from cluster.settings import RunConfig
 from executor.size_text import size_bytes
 from heaplab.config.values import scalar
-from heaplab.wording import suggestion
+from memory.suggestion import suggestion
 
 _UNSET = ("auto", "none", "null", "off")
 

@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import javaproperties
-
 from heaplab.config.secrets import is_secret
 from heaplab.wording import shortened
 from memory.errors import InputError
@@ -33,6 +31,8 @@ class Entry:
 
 
 def _file_entries(path: Path) -> Iterator[tuple[str, Entry]]:
+    import javaproperties  # it brings urllib and ssl, which most runs do without
+
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)

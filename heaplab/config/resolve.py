@@ -71,7 +71,7 @@ def _read_options(options: RunOptions) -> Reading:
         if option.name == "numa_policy" and value is not None:
             chosen.put("jvm.heap.numa.enabled", value != "off", place)
             value = None if value == "off" else value
-        if option.name == "gc" and str(value).lower() in collectors.BUILT_IN and value is not None:
+        if option.name == "gc" and isinstance(value, str) and value.lower() in collectors.BUILT_IN:
             value = value.lower()
         if path and value is not None:
             put(path, value, place)

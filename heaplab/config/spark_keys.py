@@ -9,7 +9,8 @@ from executor.settings import Scale
 from heaplab.config.properties import PREFIXES, Entry, Properties
 from heaplab.config.reading import Reading, blame
 from heaplab.config.values import real_number, spark_boolean, spark_bytes, spark_milliseconds, whole_number
-from heaplab.wording import NEAR_MISS, shortened, suggestion
+from heaplab.wording import shortened
+from memory.suggestion import NEAR_MISS, suggestion
 
 PROFILE = "hibench.scale.profile"
 JAVA_OPTIONS = ("spark.executor.defaultJavaOptions", "spark.executor.extraJavaOptions")
@@ -19,6 +20,8 @@ ALL_EXECUTORS = "cluster.all_executors"
 TASK_CPUS = "spark.task.cpus"
 _SCALES = get_args(Scale)
 _mebibytes = partial(spark_bytes, bare_unit="m")
+_milliseconds, _seconds = (partial(spark_milliseconds, bare_unit=unit) for unit in ("ms", "s"))
+"""Named for what a bare number means to Spark."""
 
 
 def _codec(text: str) -> str:
@@ -38,21 +41,12 @@ KEYS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "spark.executor.cores": ("jvm.threads", whole_number),
     "spark.executor.instances": (ALL_EXECUTORS, whole_number),
     "spark.executor.memoryOverhead": ("spark.memory_overhead_bytes", _mebibytes),
-    "spark.executor.heartbeatInterval": (
-        "spark.heartbeat_interval_ms",
-        partial(spark_milliseconds, bare_unit="ms"),
-    ),
-    "spark.network.timeout": ("spark.network_timeout_ms", partial(spark_milliseconds, bare_unit="s")),
-    "spark.network.timeoutInterval": (
-        "spark.timeout_check_interval_ms",
-        partial(spark_milliseconds, bare_unit="ms"),
-    ),
-    "spark.shuffle.io.connectionTimeout": (
-        "spark.fetch_timeout_ms",
-        partial(spark_milliseconds, bare_unit="s"),
-    ),
+    "spark.executor.heartbeatInterval": ("spark.heartbeat_interval_ms", _milliseconds),
+    "spark.network.timeout": ("spark.network_timeout_ms", _seconds),
+    "spark.network.timeoutInterval": ("spark.timeout_check_interval_ms", _milliseconds),
+    "spark.shuffle.io.connectionTimeout": ("spark.fetch_timeout_ms", _seconds),
     "spark.shuffle.io.maxRetries": ("spark.fetch_retries", whole_number),
-    "spark.shuffle.io.retryWait": ("spark.fetch_retry_wait_ms", partial(spark_milliseconds, bare_unit="s")),
+    "spark.shuffle.io.retryWait": ("spark.fetch_retry_wait_ms", _seconds),
     "spark.executor.maxNumFailures": ("spark.executor_max_failures", whole_number),
     "spark.memory.fraction": ("spark.memory_fraction", real_number),
     "spark.memory.storageFraction": ("spark.storage_fraction", real_number),

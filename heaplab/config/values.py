@@ -12,8 +12,9 @@ _MILLISECONDS: dict[str, int | Fraction] = {
     "s": 1000,
     "m": 60_000,
     "min": 60_000,
+    "h": 3_600_000,
+    "d": 86_400_000,
 }
-_MILLISECONDS |= {"h": 3_600_000, "d": 86_400_000}
 _WHOLE = "([0-9]{1,20})"
 
 

@@ -6,6 +6,7 @@ as long as it did. What other settings then change is the emulation's own answer
 """
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from heaplab.config.job_defaults import usable_shrink
@@ -66,9 +67,9 @@ def _replay(draft: Draft) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "job.toml")
         path.write_text(toml_text(draft), "utf-8")
-        request = resolve(RunOptions(path))
+        request = replace(resolve(RunOptions(path)), in_process=True)
         preflight(request, None)
-        return execute(request.config, HostOptions(in_process=True))
+        return execute(request.config, HostOptions.of_request(request))
 
 
 def _scale(table: Table, factor: float) -> None:

@@ -12,7 +12,7 @@ from heaplab.paper.claims import Results
 from heaplab.paper.trials import Setup, Trial
 from heaplab.paper.views import Outcome
 from heaplab.progress import Progress
-from heaplab.report.page import REPORT
+from heaplab.run_folder import REPORT
 from memory.errors import InputError
 
 

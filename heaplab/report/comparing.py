@@ -11,7 +11,7 @@ import numpy as np
 
 from heaplab.comparison.verdict import label_of
 from heaplab.config.paths import flattened_table
-from heaplab.report.charts import COLOURS, Axis, Chart, Floats, Series, colour, linear_axis, log_seconds_axis
+from heaplab.report.charts import COLOURS, Axis, Chart, Series, colour, linear_axis, log_seconds_axis
 from heaplab.report.run_detail import RunDetail
 from heaplab.result import Result
 from heaplab.wording import show_seconds
@@ -113,11 +113,6 @@ def cause_bars(results: Sequence[Result]) -> CauseBars:
     return CauseBars(colours, runs, idle, max(sum(run.values()) for run in runs) or 1)
 
 
-def percentile(ascending: Floats, percent: float) -> float:
-    """Nearest rank, as in result.json."""
-    return float(np.percentile(ascending, percent, method="inverted_cdf"))
-
-
 def percentile_chart(details: Sequence[RunDetail]) -> Chart | None:
     series: list[Series] = []
     for detail in details:
@@ -154,10 +149,8 @@ def _curves_along(setting: str, rows: Sequence[Row]) -> list[Chart]:
     x_axis = Axis(setting + " (log scale)" * is_log, place[min(shown)], place[max(shown)], ticks)
     lines: dict[str, dict[float, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for row in sorted(rows, key=lambda row: row.numbers[setting]):
-        rest = [
-            f"{name}={value}" for name, value in row.settings.items() if name not in (setting, "seed", "run")
-        ]
-        lines[" ".join(rest)][row.numbers[setting]].append(row.result)
+        rest = label_of(pair for pair in row.settings.items() if pair[0] not in (setting, "seed", "run"))
+        lines[rest][row.numbers[setting]].append(row.result)
     charts = []
     for title, (measure, show) in _CURVES.items():
         series = []

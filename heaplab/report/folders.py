@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from heaplab.comparison.verdict import judge
-from heaplab.recording import Recording, read_result
+from heaplab.recording import Recording
 from heaplab.report.comparing import rows_by_difference
 from heaplab.report.page import write_comparison_report, write_run_report
+from heaplab.result import Result
 from memory.errors import InputError
 
 
 def report_on(folders: Sequence[Path], out: Path) -> None:
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out {out}: the report is one page; name a file that ends in .html")
-    rows = rows_by_difference([read_result(folder) for folder in dict.fromkeys(folders)])
+    rows = rows_by_difference([Result.load(folder) for folder in dict.fromkeys(folders)])
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         if len(rows) == 1:

@@ -14,11 +14,10 @@ from heaplab.report import comparing, pictures
 from heaplab.report.comparing import Row
 from heaplab.report.ground_truth import unmeasured
 from heaplab.report.run_detail import RunDetail, run_detail
-from heaplab.result import Result
+from heaplab.result import Result, percentile
 from heaplab.wording import counted, show_seconds
 from memory.sizes import show_bytes
 
-REPORT = "report.html"
 _MOST_DETAILS = 4
 
 
@@ -66,7 +65,7 @@ def template(name: str) -> jinja2.Template:
     )
     environment.filters |= {"seconds": show_seconds, "bytes": show_bytes, "counted": counted}
     environment.globals |= {"comparing": comparing, "causes": DESCRIPTIONS, "figures_of": _figures_of}
-    environment.globals["lane_legend"] = pictures.LANE_LEGEND
+    environment.globals |= {"lane_legend": pictures.LANE_LEGEND, "percentile": percentile}
     return environment.get_template(name)
 
 
@@ -101,8 +100,7 @@ def _run_verdict(result: Result) -> Verdict:
         headline = f"{subject} failed after {show_seconds(emulated.seconds)}: {failure.error}"
         return Verdict(headline, [failure.cause, failure.advice, *result.findings])
     by_cause = emulated.thread_seconds_by_cause
-    busy = sum(by_cause.values()) - by_cause["idle"]
-    gc_share = (by_cause["local_gc"] + by_cause["stop_the_world"]) / busy if busy else 0
+    gc_share = (by_cause["local_gc"] + by_cause["stop_the_world"]) / (emulated.task_seconds or 1)
     headline = (
         f"{subject} took {show_seconds(emulated.seconds)}, with {gc_share:.1%} of task time in GC pauses."
     )

@@ -7,8 +7,9 @@ from typing import Any
 from executor.size_text import size_bytes
 from heaplab.config.reading import blame
 from heaplab.config.values import real_number
-from heaplab.wording import shortened, suggestion
+from heaplab.wording import shortened
 from memory.errors import InputError
+from memory.suggestion import suggestion
 
 THROUGHPUT, PAUSE, HEAP = GOALS = "throughput", "pause", "heap"
 DEFAULT_RUNS = 40

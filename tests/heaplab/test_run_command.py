@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections import namedtuple
+from dataclasses import replace
 from pathlib import Path
 
 import numba
@@ -196,6 +197,13 @@ def test_a_run_too_large_for_the_host_names_a_shrink_that_fits(monkeypatch):
     assert check_fit("wordcount", scale="huge", heap="64g", overcommit=True).memory_bytes > 64 * GIB
     check_fit("wordcount", scale="tiny", heap="64g")
     check_fit("wordcount", scale="tiny", mode="cluster", servers=64)
+
+
+def test_a_cluster_in_one_process_is_not_charged_for_ray():
+    alone = check_fit("wordcount", scale="tiny", executors=8)
+    request = resolve(RunOptions("wordcount", scale="tiny", mode="cluster", servers=4, executors=2))
+    assert preflight(replace(request, in_process=True), None) == alone
+    assert preflight(request, None).memory_bytes > alone.memory_bytes + GIB
 
 
 def test_a_run_too_large_for_the_disk(monkeypatch):

@@ -161,6 +161,17 @@ def test_workers_are_reused_and_stay_within_memory(monkeypatch):
     assert all(earlier["ended"] < later["started"] for earlier, later in itertools.pairwise(large))
 
 
+def test_the_longest_runs_start_first_and_a_missing_parameter_is_named():
+    def job(scratch_bytes, threads):
+        request = resolve(RunOptions("acts.py", heap="8m", threads=threads))
+        return Job("", request, Need(0, scratch_bytes, 0))
+
+    with Workers(Progress(quiet=True), at_once=1) as workers:
+        outcomes = dict(workers.run([job(100, 2), job(99, 16), job(100, 2), job(1000, 1)]))
+    assert list(outcomes) == [3, 1, 0, 2]
+    assert str(outcomes[0]) == "-p act=VALUE: Field required"
+
+
 @pytest.fixture(scope="module")
 def timed():
     """Results with a given time for each cause, on each of their threads."""
@@ -231,9 +242,12 @@ def test_users_text_stays_text(timed):
     assert "[/bold]" in str(comparison)
 
 
-def test_runs_with_different_work_have_no_winner_and_no_speed_up():
-    comparison = heaplab.compare(
-        "kmeans", {"iterations": [1, 3]}, scale="tiny", threads=1, jobs=1, quiet=True
-    )
+@pytest.mark.parametrize(
+    ("workload", "vary"),
+    [("kmeans", "iterations=1,3"), ("class-churn", "loaders=1,9")],
+)
+@pytest.mark.usefixtures("runs_in_process")
+def test_runs_with_different_work_have_no_winner_and_no_speed_up(workload, vary):
+    comparison = heaplab.compare(workload, [vary], scale="tiny", threads=1, quiet=True)
     assert comparison.verdict.winner is None
     assert str(comparison).count("1.00x") == 2
