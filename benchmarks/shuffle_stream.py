@@ -18,8 +18,9 @@ from typing import NamedTuple
 import grpc
 import numpy as np
 
+from cluster.rpc.chunks import CHUNK_BYTES
 from cluster.rpc.generated.transfer_pb2_grpc import add_ShuffleServicer_to_server
-from cluster.rpc.listener import CHUNK_BYTES, LOOPBACK, Listener
+from cluster.rpc.listener import LOOPBACK, Listener
 from cluster.rpc.peer import Peer
 from cluster.rpc.secret import Secret
 from cluster.rpc.shuffle import ShuffleClient, ShuffleService

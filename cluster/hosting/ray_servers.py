@@ -155,10 +155,10 @@ class RayServers:
         return self._await_all(tasks)
 
     def _call(self, peer: Peer, call: Call) -> Any:
-        stub = WorkStub(peer.channel)
-        peer.call(stub.Submit, call)
+        peer.call(WorkStub(peer.channel).Submit, call)
         wait_ms = int(1000 * min(peer.patience_seconds / 4, _LONGEST_WAIT_SECONDS))
-        while not (reply := b"".join(peer.read(stub.Collect, CollectRequest(run=call.run, wait_ms=wait_ms)))):
+        request = CollectRequest(run=call.run, wait_ms=wait_ms)
+        while not (reply := b"".join(peer.read("Work/Collect", request))):
             pass
         outcome = unpack(self._secret.verified(reply))
         if isinstance(outcome, Exception):

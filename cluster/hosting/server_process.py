@@ -25,12 +25,12 @@ from cluster.metrics.exporter import Exporter
 from cluster.metrics.tally import Subject
 from cluster.orders import FinalReport, StageOrder, StageReport
 from cluster.peak_memory import forget_peak_rss, peak_rss_bytes
+from cluster.rpc.chunks import encoded_chunks
 from cluster.rpc.files import FileClient, FileService, Offer
 from cluster.rpc.generated.control_pb2 import Call, CollectRequest, Nothing
 from cluster.rpc.generated.control_pb2_grpc import add_WorkServicer_to_server
-from cluster.rpc.generated.transfer_pb2 import Chunk
 from cluster.rpc.generated.transfer_pb2_grpc import add_FilesServicer_to_server, add_ShuffleServicer_to_server
-from cluster.rpc.listener import Context, Listener, chunked, refuse_unknown
+from cluster.rpc.listener import Context, Listener, refuse_unknown
 from cluster.rpc.peer import Peer
 from cluster.rpc.secret import DamagedError, Secret
 from cluster.rpc.shuffle import ShuffleClient, ShuffleService
@@ -198,7 +198,7 @@ class ServerProcess:
         except BaseException as error:
             return self._secret.sign(pack(_for_driver(error, self.address)))
 
-    def Collect(self, request: CollectRequest, context: Context) -> Iterator[Chunk]:
+    def Collect(self, request: CollectRequest, context: Context) -> Iterator[bytes]:
         outcome = self._current(request.run, context).outcome or refuse_unknown(context, "call")
         is_done = wait([outcome], request.wait_ms / 1000).done
-        return chunked([outcome.result()] if is_done else [], request.offset)
+        return encoded_chunks([outcome.result()] if is_done else [], request.offset)

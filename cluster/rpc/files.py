@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path, PosixPath
 from typing import Any, Self
 
-from cluster.rpc.generated.transfer_pb2 import Chunk, ReadRequest
-from cluster.rpc.generated.transfer_pb2_grpc import FilesStub
-from cluster.rpc.listener import CHUNK_BYTES, Context, chunked, refuse_unknown
+from cluster.rpc.chunks import CHUNK_BYTES, encoded_chunks
+from cluster.rpc.generated.transfer_pb2 import ReadRequest
+from cluster.rpc.listener import Context, refuse_unknown
 from cluster.rpc.peer import Peer
 from memory.errors import HostError
 from memory.sizes import MIB
@@ -33,22 +33,22 @@ class FileService:
     def withdraw_all(self) -> None:
         self._paths, self._offers = [], {}
 
-    def Read(self, request: ReadRequest, context: Context) -> Iterator[Chunk]:
+    def Read(self, request: ReadRequest, context: Context) -> Iterator[bytes]:
         if request.file >= len(self._paths):
             refuse_unknown(context, f"file {request.file}")
         with self._paths[request.file].open("rb") as file:
             starts = range(request.offset, min(request.end, os.fstat(file.fileno()).st_size), CHUNK_BYTES)
             pieces = (os.pread(file.fileno(), min(CHUNK_BYTES, request.end - at), at) for at in starts)
-            yield from chunked(pieces, request.offset, request.offset)
+            yield from encoded_chunks(pieces, request.offset, request.offset)
 
 
 class FileClient:
     def __init__(self, peer: Peer) -> None:
-        self._peer, self._stub = peer, FilesStub(peer.channel)
+        self._peer = peer
 
-    def read(self, offer: Offer, start: int, end: int) -> Iterator[bytes]:
+    def read(self, offer: Offer, start: int, end: int) -> Iterator[memoryview]:
         request = ReadRequest(file=offer[0], offset=start, end=end)
-        yield from self._peer.read(self._stub.Read, request)
+        yield from self._peer.read("Files/Read", request)
         if request.offset != end:
             raise HostError(f"{offer[1]} has become shorter than the {offer[2]} bytes that it had")
 

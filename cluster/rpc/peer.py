@@ -7,7 +7,8 @@ from typing import Any
 
 import grpc
 
-from cluster.rpc.listener import TOKEN_HEADER, checksum
+from cluster.rpc.chunks import verified_data
+from cluster.rpc.listener import TOKEN_HEADER
 from cluster.rpc.secret import DamagedError, Secret
 from memory.errors import HostError
 
@@ -55,16 +56,15 @@ class Peer:
             except grpc.RpcError as fault:
                 self._bear(fault, waiting_since)
 
-    def read(self, method: Callable[..., Any], request: Any) -> Iterator[bytes]:
-        """A stream's verified bytes. It advances `request.offset`."""
+    def read(self, method: str, request: Any) -> Iterator[memoryview]:
+        """The verified bytes of a stream such as "Files/Read". It advances `request.offset`."""
+        open_stream = self.channel.unary_stream(f"/heaplab.{method}", type(request).SerializeToString)
         waiting_since = time.monotonic()
         while True:
-            stream = self.call_once(method, request)
+            stream = self.call_once(open_stream, request)
             try:
                 for chunk in stream:
-                    data = chunk.data
-                    if chunk.offset != request.offset or chunk.xxh3 != checksum(data, chunk.offset):
-                        raise DamagedError(f"the chunk at offset {request.offset} failed its checksum")
+                    data = verified_data(chunk, request.offset)
                     request.offset += len(data)
                     yield data
                     waiting_since = time.monotonic()  # the time that the reader took is not the peer's

@@ -7,11 +7,12 @@ smaller blocks. So the first task that needs a small block also fetches those of
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
+from typing import cast
 
 from cluster.orders import StageOrder
-from cluster.rpc.generated.transfer_pb2 import Chunk, FetchRequest
-from cluster.rpc.generated.transfer_pb2_grpc import ShuffleStub
-from cluster.rpc.listener import Context, chunked, refuse_unknown
+from cluster.rpc.chunks import encoded_chunks
+from cluster.rpc.generated.transfer_pb2 import FetchRequest
+from cluster.rpc.listener import Context, refuse_unknown
 from cluster.rpc.peer import Peer
 from executor.spark.block_files import ShuffleStore
 from memory.errors import HostError
@@ -26,14 +27,14 @@ class ShuffleService:
         """`find_store` takes a run's number and a server's."""
         self._find_store = find_store
 
-    def Fetch(self, request: FetchRequest, context: Context) -> Iterator[Chunk]:
+    def Fetch(self, request: FetchRequest, context: Context) -> Iterator[bytes]:
         if not (store := self._find_store(request.run, request.server)):
             refuse_unknown(context, f"server {request.server} of this run")
         try:
             blocks = [store.read(request.shuffle, partition) for partition in request.partitions]
         except (HostError, OverflowError):
             refuse_unknown(context, f"such block of shuffle {request.shuffle}")
-        return chunked(chain.from_iterable(blocks), request.offset)
+        return encoded_chunks(chain.from_iterable(blocks), request.offset)
 
 
 class _Batch:
@@ -45,7 +46,7 @@ class _Batch:
         self._blocks: dict[int, bytes] | None = None
         self._lock = threading.Lock()
 
-    def take(self, partition: int, read: Callable[[Sequence[int]], Iterator[bytes]]) -> bytes:
+    def take(self, partition: int, read: Callable[[Sequence[int]], Iterator[memoryview]]) -> bytes:
         with self._lock:
             if self._blocks is None:
                 data, start, self._blocks = b"".join(read(list(self.sizes))), 0, {}
@@ -58,7 +59,6 @@ class ShuffleClient:
     def __init__(self, run: int, peers: Sequence[Peer]) -> None:
         """Server s is at peer s modulo their number."""
         self._run, self._peers = run, peers
-        self._stubs = [ShuffleStub(peer.channel) for peer in peers]
         self._batches: dict[tuple[int, int, int], _Batch] = {}
 
     def expect(self, orders: Sequence[StageOrder]) -> None:
@@ -82,12 +82,11 @@ class ShuffleClient:
                             self._batches[*source, partition] = batch
 
     def fetch(self, server: int, shuffle: int, partition: int) -> Iterator[bytes]:
-        def read(partitions: Sequence[int]) -> Iterator[bytes]:
+        def read(partitions: Sequence[int]) -> Iterator[memoryview]:
             request = FetchRequest(run=self._run, server=server, shuffle=shuffle, partitions=partitions)
-            position = server % len(self._peers)
-            return self._peers[position].read(self._stubs[position].Fetch, request)
+            return self._peers[server % len(self._peers)].read("Shuffle/Fetch", request)
 
         if batch := self._batches.pop((server, shuffle, partition), None):
             yield batch.take(partition, read)
         else:
-            yield from read([partition])
+            yield from cast(Iterator[bytes], read([partition]))  # the codec takes any buffer

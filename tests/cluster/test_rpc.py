@@ -14,10 +14,12 @@ from types import SimpleNamespace
 import grpc
 import numpy as np
 import pytest
+import xxhash
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cluster.hosting.messages import pack, unpack
+from cluster.rpc.chunks import CHUNK_BYTES, encoded_chunks, verified_data
 from cluster.rpc.files import FileClient, FileService
 from cluster.rpc.generated import control_pb2, transfer_pb2
 from cluster.rpc.generated.transfer_pb2_grpc import (
@@ -25,7 +27,7 @@ from cluster.rpc.generated.transfer_pb2_grpc import (
     add_FilesServicer_to_server,
     add_ShuffleServicer_to_server,
 )
-from cluster.rpc.listener import CHUNK_BYTES, LOOPBACK, Listener, chunked
+from cluster.rpc.listener import LOOPBACK, Listener
 from cluster.rpc.peer import Peer, UnreachableError
 from cluster.rpc.secret import DamagedError, Secret
 from cluster.rpc.shuffle import ShuffleClient, ShuffleService
@@ -134,12 +136,23 @@ def test_the_committed_stubs_are_those_of_the_proto_files(tmp_path):
 
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.lists(st.integers(0, 3 * CHUNK_BYTES), max_size=4), st.floats(0, 1))
-def test_chunks_are_bounded_and_hold_the_bytes_from_any_offset(sizes, share):
+def test_chunks_are_bounded_protobuf_messages_that_hold_the_bytes_from_any_offset(sizes, share):
     pieces = [BLOCKS[LARGE][index : index + size] for index, size in enumerate(sizes)]
     offset = int(share * sum(sizes))
-    chunks = list(chunked(pieces, offset))
+    chunks = list(map(transfer_pb2.Chunk.FromString, encoded_chunks(pieces, offset)))
     assert b"".join(chunk.data for chunk in chunks) == b"".join(pieces)[offset:]
-    assert all(len(chunk.data) < 3 * CHUNK_BYTES for chunk in chunks)
+    assert all(len(chunk.data) < 2 * CHUNK_BYTES for chunk in chunks)
+    for chunk in chunks:
+        assert chunk.xxh3 == xxhash.xxh3_64_intdigest(chunk.data, offset)
+        offset += len(chunk.data)
+
+
+def test_a_chunk_is_refused_at_another_offset_or_cut_short():
+    [chunk] = encoded_chunks([b"0123456789"], 4)
+    assert verified_data(chunk, 4) == b"456789"
+    for damaged, offset in (chunk, 5), (chunk[:-1], 4), (b"", 4):
+        with pytest.raises(DamagedError):
+            verified_data(damaged, offset)
 
 
 def test_a_block_larger_than_a_grpc_message_arrives(served, connect):
@@ -172,7 +185,7 @@ def test_a_reader_slower_than_the_deadline_loses_nothing(served, connect):
     chunks = ShuffleClient(RUN, [connect(served.address, patience=1)]).fetch(0, SHUFFLE, LARGE)
     first = next(chunks)
     time.sleep(1.1)
-    assert first + b"".join(chunks) == BLOCKS[LARGE]
+    assert b"".join([first, *chunks]) == BLOCKS[LARGE]
 
 
 def test_lasting_corruption_is_reported(served, connect, resources):

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$cluster/rpc/generated/transfer.proto\x12\x07heaplab\"3\n\x05\x43hunk\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0c\n\x04xxh3\x18\x03 \x01(\x06\"`\n\x0c\x46\x65tchRequest\x12\x0b\n\x03run\x18\x01 \x01(\x04\x12\x0e\n\x06server\x18\x02 \x01(\r\x12\x0f\n\x07shuffle\x18\x03 \x01(\r\x12\x12\n\npartitions\x18\x04 \x03(\r\x12\x0e\n\x06offset\x18\x05 \x01(\x04\"8\n\x0bReadRequest\x12\x0c\n\x04\x66ile\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0b\n\x03\x65nd\x18\x03 \x01(\x04\x32;\n\x07Shuffle\x12\x30\n\x05\x46\x65tch\x12\x15.heaplab.FetchRequest\x1a\x0e.heaplab.Chunk0\x01\x32\x37\n\x05\x46iles\x12.\n\x04Read\x12\x14.heaplab.ReadRequest\x1a\x0e.heaplab.Chunk0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$cluster/rpc/generated/transfer.proto\x12\x07heaplab\"#\n\x05\x43hunk\x12\x0c\n\x04xxh3\x18\x01 \x01(\x06\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"`\n\x0c\x46\x65tchRequest\x12\x0b\n\x03run\x18\x01 \x01(\x04\x12\x0e\n\x06server\x18\x02 \x01(\r\x12\x0f\n\x07shuffle\x18\x03 \x01(\r\x12\x12\n\npartitions\x18\x04 \x03(\r\x12\x0e\n\x06offset\x18\x05 \x01(\x04\"8\n\x0bReadRequest\x12\x0c\n\x04\x66ile\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0b\n\x03\x65nd\x18\x03 \x01(\x04\x32;\n\x07Shuffle\x12\x30\n\x05\x46\x65tch\x12\x15.heaplab.FetchRequest\x1a\x0e.heaplab.Chunk0\x01\x32\x37\n\x05\x46iles\x12.\n\x04Read\x12\x14.heaplab.ReadRequest\x1a\x0e.heaplab.Chunk0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,13 +32,13 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'cluster.rpc.generated.trans
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CHUNK']._serialized_start=49
-  _globals['_CHUNK']._serialized_end=100
-  _globals['_FETCHREQUEST']._serialized_start=102
-  _globals['_FETCHREQUEST']._serialized_end=198
-  _globals['_READREQUEST']._serialized_start=200
-  _globals['_READREQUEST']._serialized_end=256
-  _globals['_SHUFFLE']._serialized_start=258
-  _globals['_SHUFFLE']._serialized_end=317
-  _globals['_FILES']._serialized_start=319
-  _globals['_FILES']._serialized_end=374
+  _globals['_CHUNK']._serialized_end=84
+  _globals['_FETCHREQUEST']._serialized_start=86
+  _globals['_FETCHREQUEST']._serialized_end=182
+  _globals['_READREQUEST']._serialized_start=184
+  _globals['_READREQUEST']._serialized_end=240
+  _globals['_SHUFFLE']._serialized_start=242
+  _globals['_SHUFFLE']._serialized_end=301
+  _globals['_FILES']._serialized_start=303
+  _globals['_FILES']._serialized_end=358
 # @@protoc_insertion_point(module_scope)

@@ -7,14 +7,12 @@ from typing import ClassVar as _ClassVar, Optional as _Optional
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Chunk(_message.Message):
-    __slots__ = ("offset", "data", "xxh3")
-    OFFSET_FIELD_NUMBER: _ClassVar[int]
-    DATA_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("xxh3", "data")
     XXH3_FIELD_NUMBER: _ClassVar[int]
-    offset: int
-    data: bytes
+    DATA_FIELD_NUMBER: _ClassVar[int]
     xxh3: int
-    def __init__(self, offset: _Optional[int] = ..., data: _Optional[bytes] = ..., xxh3: _Optional[int] = ...) -> None: ...
+    data: bytes
+    def __init__(self, xxh3: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class FetchRequest(_message.Message):
     __slots__ = ("run", "server", "shuffle", "partitions", "offset")
