@@ -123,7 +123,8 @@ class Caching:
 
     def _solve_sizes(self, reads: Counter[int], task_bytes: float) -> None:
         """Data sets that are first read together share the bytes equally."""
-        unknown = [rdd for rdd in reads if self.rdds[rdd].partition_bytes is None]
+        unknown = {rdd: times for rdd, times in reads.items() if self.rdds[rdd].partition_bytes is None}
         task_bytes -= sum(times * (self.rdds[rdd].partition_bytes or 0) for rdd, times in reads.items())
+        each_bytes = max(task_bytes, 0) / max(sum(unknown.values()), 1)
         for rdd in unknown:
-            self.rdds[rdd].partition_bytes = max(task_bytes, 0) / sum(reads[each] for each in unknown)
+            self.rdds[rdd].partition_bytes = each_bytes

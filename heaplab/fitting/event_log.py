@@ -134,9 +134,11 @@ class _Reader:
         application.executors_changed |= bool(self._closed)
         self._live[event.executor_id] = event.executor_info
         if len(self._live) > len(application.executors):
-            application.executors = self._live.copy()
+            application.executors = self._live
 
     def _executor_removed(self, event: events.ExecutorChange) -> None:
+        if self._live is self.application.executors:  # copied only as a peak ends, not at each step up to it
+            self._live = self._live.copy()
         self._live.pop(event.executor_id, None)
         self.application.executors_changed |= bool(self._open)
 

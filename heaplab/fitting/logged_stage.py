@@ -2,6 +2,7 @@
 
 import re
 from array import array
+from collections import Counter
 from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
@@ -102,11 +103,10 @@ def _is_cached(rdd: RddInfo) -> bool:
 
 
 def _joined(parts: list[Sources]) -> Sources:
-    cached: list[int] = []
-    for rdd in (rdd for part in parts for rdd in part.cached):
-        cached += [rdd] if cached.count(rdd) < _MOST_READS else []
+    reads = Counter(rdd for part in parts for rdd in part.cached)
+    cached = tuple(rdd for rdd, times in reads.items() for _ in range(min(times, _MOST_READS)))
     shuffled = frozenset[int]().union(*(part.shuffled for part in parts))
-    return Sources(tuple(cached), shuffled, not parts or any(part.has_input for part in parts))
+    return Sources(cached, shuffled, not parts or any(part.has_input for part in parts))
 
 
 class OpenStage:

@@ -93,12 +93,12 @@ class _Fitter:
             reading_ms = median(readings) * stage.totals.tasks if readings else stage_ms
             kept_ms = 0 if _only_fills_a_cache(stage) else min(reading_ms, _MOST_OWN_SHARE * stage_ms)
             own_ms += kept_ms
+            takers = sum(rdd.logged.sources.has_input for rdd in new) + stage.sources.has_input
             for rdd in first:
                 table, scale = self._data_set(rdd), rdd.logged.partitions / use.new[rdd.id]
                 share = (stage_ms - kept_ms) / len(new) / max(cost.cpu_ms, 1e-9)
                 cost.times(share * scale).put(table, stage, True, has_bytes)
                 sources = rdd.logged.sources
-                takers = sum(each.logged.sources.has_input for each in new) + stage.sources.has_input
                 input_bytes = stage.totals.input_bytes * scale / takers if sources.has_input else 0
                 put_nonzero(
                     table, reads=measured(self._reads(sources, stage)), input_bytes=measured(input_bytes)

@@ -158,6 +158,16 @@ def test_concurrent_stages_on_a_cluster_replay_in_their_time(fit, tmp_path):
     assert fitted.replay_seconds == pytest.approx(3.827, rel=0.1)
 
 
+def test_the_cluster_is_that_of_the_moment_with_most_executors(fit):
+    def change(kind, number):
+        info = {"Host": f"h{number}", "Total Cores": 2}
+        return {"Event": f"SparkListenerExecutor{kind}", "Executor ID": str(number), "Executor Info": info}
+
+    steps = [("Added", 1), ("Added", 2), ("Removed", 1), ("Added", 3), ("Added", 4), ("Removed", 2)]
+    events = [event for event in events_of("wordcount-1g") if "Executor Info" not in event]
+    assert fit([*(change(*step) for step in steps), *events]).shape.servers == 3
+
+
 def test_secrets_stay_out_and_names_stay_text(fit):
     events = events_of("wordcount-1g")
     flags = (
