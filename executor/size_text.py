@@ -15,6 +15,6 @@ def size_bytes(text: str) -> int:
 
 
 def size_word(size_bytes: int) -> str:
-    """Exact, and read alike by HotSpot, Spark and heaplab."""
+    """Exact, as HotSpot and heaplab read it. Spark takes a number with no unit for MiB in some keys."""
     unit = next((unit for unit in "gmk" if size_bytes % UNIT_BYTES[unit] == 0), "")
     return f"{size_bytes // UNIT_BYTES[unit or 'b']}{unit}"

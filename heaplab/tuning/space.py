@@ -127,7 +127,8 @@ class Space:
         return heaps[max(bisect_right(heaps, memory_bytes // executors, key=self._container_bytes) - 1, 0)]
 
     def heap_bytes(self, choice: Choice) -> int:
-        heap_bytes = self._config.jvm.heap.heap_bytes
+        """Whole MiB, as Spark gives its JVMs."""
+        heap_bytes = self._config.jvm.heap.heap_bytes // MIB * MIB
         if (choice.memory_bytes, choice.executors) != (self.given.memory_bytes, self.given.executors):
             heap_bytes = self.largest_heap_bytes(choice.memory_bytes, choice.executors)
         return min(heap_bytes, _NARROW_HEAP_BYTES) if choice.narrow else heap_bytes

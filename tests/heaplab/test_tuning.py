@@ -126,6 +126,15 @@ def test_every_shape_has_the_same_cores_and_no_more_memory():
     assert resolve(space.options(space.given._replace(narrow=True))).config.jvm.heap.reference_bytes == 4
 
 
+@pytest.mark.parametrize("heap", ["1.3g", "1363000k"])
+def test_the_heap_is_whole_mebibytes_as_sparks_is(heap):
+    """Or -Xms would exceed the -Xmx that Spark gives the JVM."""
+    space = space_of(heap=heap)
+    options = space.real_options(space.given)
+    assert "spark.executor.memory=1331m" in options and options[-1].endswith("-Xms1331m")
+    assert resolve(space.options(space.given)).config.jvm.heap.heap_bytes == 1331 * MIB
+
+
 def test_only_what_a_stock_jvm_has_is_offered_unless_asked():
     def heap_of(space):
         return resolve(space.options(space.given._replace(numa=True))).config.jvm.heap
