@@ -7,7 +7,6 @@
 Regions nest. As in JNI, a thread must not allocate inside one.
 """
 
-import ctypes
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
@@ -39,11 +38,6 @@ class GcLockerStarvedError(OutOfMemoryError):
     """The heap may have had room all along."""
 
 
-def native_view(address: int, size_bytes: int) -> NDArray[np.uint8]:
-    """What native code sees at the address that it was given, in the heap or not."""
-    return np.frombuffer(memoryview((ctypes.c_uint8 * size_bytes).from_address(address)), np.uint8)
-
-
 class Jni(ABC):
     def __init__(self, jvm: "Jvm") -> None:
         self.jvm = jvm
@@ -70,6 +64,10 @@ class Jni(ABC):
 
     @abstractmethod
     def _let_go(self, thread: "JavaThread", elements: int) -> None: ...
+
+    def native_view(self, elements: int, size_bytes: int) -> memoryview:
+        """What native code sees at the address that it was given, whether or not the array is still there."""
+        return self.jvm.heap.bytes_at(elements, size_bytes).data
 
     def is_inside(self, thread: "JavaThread") -> bool:
         return thread.index in self._depths
@@ -116,6 +114,9 @@ class Copying(Jni):
         thread.work[work.MOVED_BYTE] += len(copy)
         self._copies[copy.ctypes.data] = copy, find_array
         return copy.ctypes.data
+
+    def native_view(self, elements: int, size_bytes: int) -> memoryview:
+        return self._copies[elements][0][:size_bytes].data
 
     def _let_go(self, thread: "JavaThread", elements: int) -> None:
         copy, find_array = self._copies.pop(elements)

@@ -73,10 +73,11 @@ class Jvm:
             settings.heap, Topology(self.cores, lgrps, slot % lgrps), fixed_bytes, host_pool is not None
         )
         self.heap.worker["lgrp"] = slot % lgrps
-        self._worker_meter = new_record(pricing.METER, scale=self.shrink)
+        self._worker_meter = pricing.new_meter(self.heap.worker, self.totals, hardware.prices, self.shrink)
         self.first_touch_ns_per_byte = (
             0.0 if settings.heap.pre_touch else hardware.prices["work_ns"][work.FAULTED_BYTE].item()
         )
+        self._missed_byte_ns = self.machine.stream_stall_share / self.machine.core_gb_per_s[0][0]
         self.collector = create_collector(self.heap, self)
         self.jit = Jit(self)
         self.jni = create_jni(self)
@@ -169,7 +170,7 @@ class Jvm:
         meter["access_miss_share"] = self.hardware.miss_share(footprint_bytes)
         meter["birth_miss_share"] = 1
         home, worker["lgrp"] = worker["lgrp"], self.place
-        serial_ns = pricing.price(worker, meter, self.totals, prices, False)
+        serial_ns = pricing.price(meter, False)
         worker["lgrp"] = home
         chain_ns = int(worker["longest_chain"]) * prices["work_ns"][work.MARKED_OBJECT]
         worker["longest_chain"] = 0
@@ -249,9 +250,7 @@ class Jvm:
         """What the collector's own thread has to do between pauses."""
         if not self.running or not self.collector.count_background_work():
             return
-        duration_ns = pricing.price(
-            self.heap.worker, self._worker_meter, self.totals, self.hardware.prices, False
-        )
+        duration_ns = pricing.price(self._worker_meter, False)
 
         def work_off() -> Process[None]:
             self._helpers += 1
@@ -276,10 +275,6 @@ class Jvm:
 
     def allocation_ns_per_byte(self, reuse_bytes: float) -> float:
         return self.hardware.miss_share(reuse_bytes) * self._missed_byte_ns
-
-    @property
-    def _missed_byte_ns(self) -> float:
-        return self.machine.stream_stall_share / self.machine.core_gb_per_s[0][0]
 
     def charge(self, cause: int, duration_ns: float) -> None:
         self.totals["ns_by_cause"][cause] += duration_ns

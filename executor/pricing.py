@@ -1,17 +1,20 @@
 """Turning counted work into emulated nanoseconds.
 
 `price` gives the time that the work would take on an otherwise idle server, and notes how hard it
-would use each shared resource meanwhile. `contend` stretches a piece of that time by what all running
+would use each shared resource meanwhile. `next_piece` stretches a piece of that time by what all running
 threads ask of those resources. Demand is taken before stretching, so there is no feedback to oscillate.
 """
 
 import math
 from collections import Counter
 
+import numpy as np
+
 from executor import causes
 from memory import work
-from memory.kernel import Record, helper, inline, kernel, record_type
-from memory.thread import count_births
+from memory.kernel import Record, brief_kernel, helper, inline, new_record, record_type
+from memory.raw import record_at
+from memory.thread import THREAD, count_births
 
 CACHE_LINE_BYTES = 64
 PLACES = work.MAX_LGRPS + 1  # the lgrps, and INTERLEAVED for memory or threads that are on all of them
@@ -42,8 +45,11 @@ EXECUTOR = record_type(
     ns_by_cause=("f8", causes.COUNT),
 )
 METER = record_type(
-    "memory_cause",  # where time on memory goes instead of its usual causes; -1 for the usual
-    cause_of_work=("i8", work.KINDS),
+    "thread executor server "  # the addresses of their records: each argument of a kernel costs the host
+    "blamed "  # the cause that time goes to instead of its usual ones, or USUAL_CAUSES
+    "spared_kinds",  # a bit for each kind of work that keeps its usual cause all the same
+    quantum_ns="f8",
+    left_ns="f8",  # of the work just priced
     scale="f8",  # how many times each counted operation stands for
     birth_miss_share="f8",
     access_miss_share="f8",
@@ -53,11 +59,26 @@ METER = record_type(
     load=("f8", RESOURCES),  # what this thread has added to the loads above
     mutator_ns="f8",
 )
+_thread_at, _executor_at, _server_at = record_at(THREAD), record_at(EXECUTOR), record_at(SERVER)
+
+USUAL_CAUSES = -1
+_CAUSE_OF_WORK = np.full(work.KINDS, causes.COMPUTE)
+_CAUSE_OF_WORK[: work.FAULTED_BYTE] = causes.ALLOCATION
+_CAUSE_OF_WORK[[work.FAULTED_BYTE, work.RELEASED_BYTE]] = causes.PAGE_FAULTS
+_CAUSE_OF_WORK[work.BARRIER_CHECK : work.CALL] = causes.BARRIER
+_CAUSE_OF_WORK[[work.SERIALIZED_OBJECT, work.COMPRESSED_BYTE, work.DECOMPRESSED_BYTE]] = causes.SERIALIZATION
+_CAUSE_OF_WORK[[work.FILE_BYTE, work.OPENED_FILE]] = causes.FILE_IO
+_CAUSE_OF_WORK[work.DEFINED_CLASS] = causes.CLASS_LOADING
+
+
+def new_meter(thread: Record, executor: Record, server: Record, scale: int) -> Record:
+    addresses = {"thread": thread.address, "executor": executor.address, "server": server.address}
+    return new_record(METER, **addresses, blamed=USUAL_CAUSES, scale=scale)
 
 
 def counted_work(executor: Record) -> Counter[str]:
     """All that has been priced: operations by name, then random accesses and bytes that missed the cache."""
-    misses = {name: executor[name].item() for name in ("missed_accesses", "missed_bytes")}
+    misses = {name: executor[name] for name in ("missed_accesses", "missed_bytes")}
     return Counter(dict(zip(work.NAMES, executor["work"].tolist(), strict=True)) | misses)
 
 
@@ -91,9 +112,15 @@ def _price_memory(thread: Record, meter: Record, executor: Record, server: Recor
     return min(near_ns, all_ns), max(all_ns - near_ns, 0.0)
 
 
-@kernel
-def price(thread: Record, meter: Record, executor: Record, server: Record, charged: bool) -> float:
+@brief_kernel
+def price(meter: Record, charged: bool) -> float:
     """Nanoseconds for the thread's counters, which are reset. If `charged`, they go to their causes."""
+    thread, executor, server = (
+        _thread_at(meter.thread),
+        _executor_at(meter.executor),
+        _server_at(meter.server),
+    )
+    usual = meter.blamed == USUAL_CAUSES
     count_births(thread)
     for resource in range(RESOURCES):
         meter.demand[resource] = 0.0
@@ -106,16 +133,16 @@ def price(thread: Record, meter: Record, executor: Record, server: Record, charg
             kind_ns = amount * server.work_ns[kind] * server.slowdown
             cpu_ns += kind_ns
             if charged:
-                executor.ns_by_cause[meter.cause_of_work[kind]] += kind_ns
+                is_spared = usual or meter.spared_kinds >> kind & 1
+                executor.ns_by_cause[_CAUSE_OF_WORK[kind] if is_spared else meter.blamed] += kind_ns
             if kind == work.POOL_LOCK:
                 meter.demand[POOL_LOCK] = kind_ns
             elif kind == work.LARGE_LOCK:
                 meter.demand[LARGE_LOCK] = kind_ns
     near_ns, far_ns = _price_memory(thread, meter, executor, server)
     if charged:
-        usual = meter.memory_cause < 0
-        executor.ns_by_cause[causes.CACHE_MISSES if usual else meter.memory_cause] += near_ns
-        executor.ns_by_cause[causes.REMOTE_MEMORY if usual else meter.memory_cause] += far_ns
+        executor.ns_by_cause[causes.CACHE_MISSES if usual else meter.blamed] += near_ns
+        executor.ns_by_cause[causes.REMOTE_MEMORY if usual else meter.blamed] += far_ns
     total_ns = cpu_ns + near_ns + far_ns
     if total_ns > 0:
         meter.cpu_share, meter.memory_share = cpu_ns / total_ns, (near_ns + far_ns) / total_ns
@@ -134,9 +161,10 @@ def _waiting(load: float, share: float) -> float:
     return (load - 1 + math.sqrt((load - 1) ** 2 + 4 * share * load)) / 2
 
 
-@kernel
-def withdraw(meter: Record, executor: Record, server: Record) -> None:
+@brief_kernel
+def withdraw(meter: Record) -> None:
     """The thread stops asking anything of the shared resources."""
+    executor, server = _executor_at(meter.executor), _server_at(meter.server)
     for resource in range(RESOURCES):
         if resource < POOL_LOCK:
             server.load[resource] -= meter.load[resource]
@@ -145,14 +173,13 @@ def withdraw(meter: Record, executor: Record, server: Record) -> None:
         meter.load[resource] = 0.0
 
 
-@kernel
-def contend(
-    meter: Record, executor: Record, server: Record, piece_ns: float, threads_per_core: float
-) -> float:
+@helper
+def _contend(meter: Record, piece_ns: float, threads_per_core: float) -> float:
     """How long a piece of the work just priced really takes. The waits go to their causes."""
-    withdraw(meter, executor, server)
+    executor, server = _executor_at(meter.executor), _server_at(meter.server)
+    withdraw(meter)
     sharing = max(threads_per_core, 1.0)
-    warming = 0.0 if meter.memory_cause == causes.LOCAL_GC else executor.jit_slowdown * meter.cpu_share
+    warming = 0.0 if meter.blamed == causes.LOCAL_GC else executor.jit_slowdown * meter.cpu_share
     memory_wait = lock_wait = 0.0
     for resource in range(RESOURCES):
         demand = meter.demand[resource]
@@ -174,3 +201,17 @@ def contend(
     executor.ns_by_cause[causes.CPU_WAIT] += running_ns * (sharing - 1)
     meter.mutator_ns += running_ns
     return running_ns * sharing
+
+
+@brief_kernel
+def next_piece(meter: Record, is_first: bool, threads_per_core: float) -> tuple[float, bool]:
+    """How long the next piece of the counted work takes, and whether another follows.
+
+    Long work goes in pieces, because the load on the server changes meanwhile.
+    """
+    left_ns = price(meter, is_first) if is_first else meter.left_ns
+    if left_ns <= 0:
+        return 0.0, False
+    piece_ns = left_ns if left_ns < 4 * meter.quantum_ns else max(meter.quantum_ns, left_ns / 16)
+    meter.left_ns = left_ns - piece_ns
+    return _contend(meter, piece_ns, threads_per_core), bool(meter.left_ns > 0)

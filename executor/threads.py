@@ -1,18 +1,19 @@
 """An emulated Java thread: a SimPy process that runs kernels in slices and pays for their work."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import simpy
+from simpy import Timeout
 
 from executor import causes, pricing
 from executor.hardware import Process, Result
 from memory import layout, mutator, work
 from memory.collectors.collector import SYSTEM_GC
 from memory.errors import JAVA_HEAP_SPACE, HeadroomExhaustedError, OutOfMemoryError
-from memory.kernel import Record, kernel, new_record
+from memory.kernel import Record, brief_kernel, kernel
 from memory.raw import store
 from memory.regions import LGRP_POOLS
 from memory.sizes import show_bytes
@@ -25,14 +26,6 @@ _RECORDS_PER_CHECK = 16
 _MOST_QUANTA_IN_A_PIECE = 25  # --shrink lengthens slices, but not the JIT's bursts that compete with them
 _STRESS_COLLECTIONS_PER_FULL = 8
 _WANTS_COLLECTION = WANTS_LOCAL_COLLECTION | WANTS_SPACE
-
-_USUAL_CAUSES = np.full(work.KINDS, causes.COMPUTE)
-_USUAL_CAUSES[: work.FAULTED_BYTE] = causes.ALLOCATION
-_USUAL_CAUSES[[work.FAULTED_BYTE, work.RELEASED_BYTE]] = causes.PAGE_FAULTS
-_USUAL_CAUSES[work.BARRIER_CHECK : work.CALL] = causes.BARRIER
-_USUAL_CAUSES[[work.SERIALIZED_OBJECT, work.COMPRESSED_BYTE, work.DECOMPRESSED_BYTE]] = causes.SERIALIZATION
-_USUAL_CAUSES[[work.FILE_BYTE, work.OPENED_FILE]] = causes.FILE_IO
-_USUAL_CAUSES[work.DEFINED_CLASS] = causes.CLASS_LOADING
 
 
 class Root:
@@ -58,12 +51,24 @@ class Root:
             self._thread.free_slots.append(self._slot)
 
 
+class _Blame:
+    def __init__(self, meter: Record, cause: int, spared_kinds: int) -> None:
+        self._meter, self._other = meter, (cause, spared_kinds)
+
+    def _swap(self, *_: object) -> None:
+        meter, blame = self._meter, self._other
+        self._other = meter["blamed"], meter["spared_kinds"]
+        meter["blamed"], meter["spared_kinds"] = blame
+
+    __enter__ = __exit__ = _swap
+
+
 @kernel
 def _new_array_in(thread: Record, root: int, class_id: int, length: int) -> None:
     store(root, mutator.new_array(thread, class_id, length))
 
 
-@kernel
+@brief_kernel
 def _array_bytes(thread: Record, class_id: int, length: int) -> int:
     return layout.array_bytes(thread, class_id, length)
 
@@ -77,18 +82,16 @@ class JavaThread:
         self.free_slots = list(reversed(range(ROOT_SLOTS)))
         self.work = record["work"]
         """Add to this for work done in Python, then call `pay`."""
-        self.meter = new_record(pricing.METER, cause_of_work=_USUAL_CAUSES, memory_cause=-1)
+        self.meter = pricing.new_meter(record, jvm.totals, jvm.hardware.prices, jvm.shrink)
         self.local_gc_ns = 0.0
         self.scale = 0
-        self._prices = jvm.hardware.prices
         self._pools = jvm.heap.pools.state
         self._deep_in_headroom = (jvm.heap.capacity_regions + len(jvm.heap.regions)) // 2
-        self._quantum_ns = 0.0
         self._runnable = False
         self._cpu_ns_at_local_gc = 0.0
         self._migrates_at_ns = self._next_migration_ns()
         self._stress_collections = 0
-        record["weights"] = self._prices["work_ns"]
+        record["weights"] = jvm.hardware.prices["work_ns"]
         self._stress_records = jvm.settings.collect_every_records
         self._records_per_check = record["records_per_check"] = self._stress_records or _RECORDS_PER_CHECK
         record["budget"] = 0 if self._stress_records else jvm.settings.quantum_us * 1e3
@@ -105,7 +108,7 @@ class JavaThread:
     def set_scale(self, scale: int) -> None:
         """Let each counted operation stand for so many: the `--shrink`, or 1 on data that it leaves alone."""
         self.scale = self.meter["scale"] = scale
-        self._quantum_ns = self.jvm.settings.quantum_us * 1e3 * min(scale, _MOST_QUANTA_IN_A_PIECE)
+        self.meter["quantum_ns"] = self.jvm.settings.quantum_us * 1e3 * min(scale, _MOST_QUANTA_IN_A_PIECE)
 
     def set_working_set(self, size_bytes: float) -> None:
         """The nominal size of the data that `touch` will be counting accesses to."""
@@ -115,18 +118,9 @@ class JavaThread:
         reuse_bytes = self.jvm.collector.reuse_bytes(self.record) * self.jvm.shrink
         self.meter["birth_miss_share"] = self.jvm.hardware.miss_share(reuse_bytes)
 
-    @contextmanager
-    def blaming(self, cause: int, sparing: Iterable[int] = ()) -> Iterator[None]:
+    def blaming(self, cause: int, sparing: Iterable[int] = ()) -> AbstractContextManager[None]:
         """Charge work to one cause, apart from the spared kinds of work."""
-        by_kind, memory_cause = self.meter["cause_of_work"], int(self.meter["memory_cause"])
-        before = by_kind.copy()
-        by_kind[:] = self.meter["memory_cause"] = cause
-        for kind in sparing:
-            by_kind[kind] = before[kind]
-        try:
-            yield
-        finally:
-            by_kind[:], self.meter["memory_cause"] = before, memory_cause
+        return _Blame(self.meter, cause, sum(1 << kind for kind in sparing))
 
     def run(self, function: Callable[..., Result], *arguments: Any) -> Process[Result]:
         """One slice: call a kernel, let its time pass, and collect if it asked for that."""
@@ -161,32 +155,35 @@ class JavaThread:
 
     def take_service_request(self) -> bool:
         poll = self.record["poll"]
+        if not poll & WANTS_SERVICE:
+            return False
         self.record["poll"] = poll & ~WANTS_SERVICE
-        return bool(poll & WANTS_SERVICE)
+        return True
 
     def pay(self) -> Process[None]:
         """Let the time pass that the counted work takes."""
         jvm, env, meter = self.jvm, self.env, self.meter
-        left_ns = pricing.price(self.record, meter, jvm.totals, self._prices, True)
         if not self._runnable:
             self._set_runnable(True)
-        while left_ns > 0:
-            # Long work goes in pieces, because the load on the server changes meanwhile.
-            piece_ns = left_ns if left_ns < 4 * self._quantum_ns else max(self._quantum_ns, left_ns / 16)
-            left_ns -= piece_ns
-            paused_ns = jvm.paused_ns - max(jvm.resume_ns - env.now, 0)
-            yield env.timeout(
-                pricing.contend(meter, jvm.totals, self._prices, piece_ns, jvm.threads_per_core())
-            )
+        is_first = goes_on = True
+        while goes_on:
+            piece_ns, goes_on = pricing.next_piece(meter, is_first, jvm.threads_per_core())
+            if not piece_ns:
+                break
+            is_first, paused_ns = False, jvm.paused_ns
+            if (pause_left_ns := jvm.resume_ns - env.now) > 0:
+                paused_ns -= pause_left_ns
+            yield Timeout(env, piece_ns)
             while (stopped_ns := jvm.paused_ns - paused_ns) > 0:
                 paused_ns = jvm.paused_ns
                 jvm.charge(causes.STOP_THE_WORLD, stopped_ns)
-                yield env.timeout(stopped_ns)
+                yield Timeout(env, stopped_ns)
                 self.note_reuse()
-        if env.now >= jvm.sampler.next_ns:
+        now_ns = env.now
+        if now_ns >= jvm.sampler.next_ns:
             jvm.sampler.sample()
             jvm.start_background_work()
-        if env.now >= self._migrates_at_ns:
+        if now_ns >= self._migrates_at_ns:
             self._migrate()
 
     def compute(self, duration_ns: float, cause: int) -> Process[None]:
@@ -204,7 +201,7 @@ class JavaThread:
 
     def park(self) -> None:
         """Give up the core until the next slice."""
-        pricing.withdraw(self.meter, self.jvm.totals, self._prices)
+        pricing.withdraw(self.meter)
         self._set_runnable(False)
 
     def block(self, event: simpy.Event, cause: int) -> Process[None]:
@@ -217,14 +214,14 @@ class JavaThread:
 
     def wait(self, duration_ns: float, cause: int) -> Process[None]:
         if duration_ns > 0:
-            yield from self.block(self.env.timeout(duration_ns), cause)
+            yield from self.block(Timeout(self.env, duration_ns), cause)
 
     def wait_out_pause(self) -> Process[None]:
         jvm, waited_until_ns = self.jvm, self.env.now
         while jvm.resume_ns > waited_until_ns:
             stopped_ns, waited_until_ns = max(jvm.resume_ns - self.env.now, 0), jvm.resume_ns
             jvm.charge(causes.STOP_THE_WORLD, stopped_ns)
-            yield self.env.timeout(stopped_ns)
+            yield Timeout(self.env, stopped_ns)
             self.note_reuse()
 
     def _next_migration_ns(self) -> float:
@@ -258,11 +255,9 @@ class JavaThread:
         meter["scale"], meter["access_miss_share"] = scale, miss_share
         pause_ns = max(self.env.now - start_ns - (jvm.paused_ns - paused_ns), 0)
         jvm.record(collection, start_ns, pause_ns, thread=self.index)
-        jvm.collector.local_collection_took(
-            self.record, self.cpu_ns - cpu_ns, cpu_ns - self._cpu_ns_at_local_gc
-        )
+        mutator_ns, self._cpu_ns_at_local_gc = cpu_ns - self._cpu_ns_at_local_gc, self.cpu_ns
+        jvm.collector.local_collection_took(self.record, self._cpu_ns_at_local_gc - cpu_ns, mutator_ns)
         self.local_gc_ns += pause_ns
-        self._cpu_ns_at_local_gc = self.cpu_ns
         self.note_reuse()
         return True
 

@@ -114,6 +114,7 @@ class Heap:
         self.mapping = Mapping(reserved_bytes, host_huge_pages)
         self.pools = LgrpPools(settings, topology, self.mapping, self.capacity_regions)
         self.regions = self.pools.table
+        self._pins = self.regions["pins"]
         self.marks = Mapping(reserved_bytes // HEAP_BYTES_PER_BYTE)
         self.kept = Mapping(reserved_bytes // HEAP_BYTES_PER_BYTE)
         self._stack = Mapping(reserved_bytes)  # an entry is no larger than the smallest object
@@ -156,13 +157,13 @@ class Heap:
 
     def pin(self, obj: int) -> None:
         """Keep collectors from moving anything in the object's region until it is unpinned (JEP 423)."""
-        self.regions["pins"][self.region_of(obj)] += 1
+        self._pins[self.region_of(obj)] += 1
 
     def unpin(self, obj: int) -> None:
-        self.regions["pins"][self.region_of(obj)] -= 1
+        self._pins[self.region_of(obj)] -= 1
 
     def pinned_regions(self) -> int:
-        return int(np.count_nonzero(self.regions["pins"]))
+        return int(np.count_nonzero(self._pins))
 
     def bytes_at(self, address: int, size_bytes: int) -> NDArray[np.uint8]:
         return self.mapping.view(address, size_bytes)

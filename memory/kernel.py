@@ -133,6 +133,11 @@ def kernel(function: Function) -> Function:
     return _compile(function, nogil=True)
 
 
+def brief_kernel(function: Function) -> Function:
+    """A kernel of a few microseconds. It keeps the GIL, since waking another host thread costs more."""
+    return _compile(function)
+
+
 def helper(function: Function) -> Function:
     """Compile a function that only kernels call."""
     return _compile(function, no_cpython_wrapper=True)
@@ -158,28 +163,35 @@ def record_type(integers: str, **others: Any) -> np.dtype[np.void]:
 
 
 @cache
-def _describe(dtype: np.dtype[np.void]) -> tuple[object, dict[str, int]]:
-    """Its Numba type, and which word each plain integer field is."""
-    fields = (dtype.fields or {}).items()
-    return numba.from_dtype(dtype), {name: field[1] // 8 for name, field in fields if field[0] == np.int64}
+def _describe(dtype: np.dtype[np.void]) -> tuple[object, dict[str, int], dict[str, int]]:
+    """Its Numba type, and which word each plain integer field and each plain float field is."""
+    integers, floats = (
+        {name: field[1] // 8 for name, field in (dtype.fields or {}).items() if field[0] == kind}
+        for kind in (np.int64, np.float64)
+    )
+    return numba.from_dtype(dtype), integers, floats
 
 
 class _Record:
     """Like a NumPy record, but five times quicker to pass: Numba finds its type and memory ready-made."""
 
-    __slots__ = ("_arrays", "_integers", "_numba_type_", "_value", "_words", "address", "data")
+    __slots__ = (
+        "_arrays", "_doubles", "_floats", "_integers", "_numba_type_", "_value", "_words", "address", "data"
+    )  # fmt: skip
 
     def __init__(self, dtype: np.dtype[np.void]) -> None:
         storage = np.zeros(1, dtype)
         self.address: int = storage.ctypes.data
         self.data = storage.view(np.uint8).data
-        self._numba_type_, self._integers = _describe(dtype)
-        self._words, self._value = self.data.cast("q"), storage[0]
+        self._numba_type_, self._integers, self._floats = _describe(dtype)
+        self._words, self._doubles, self._value = self.data.cast("q"), self.data.cast("d"), storage[0]
         self._arrays: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Any:
         if name in self._integers:
             return self._words[self._integers[name]]
+        if name in self._floats:
+            return self._doubles[self._floats[name]]
         if name in self._arrays:
             return self._arrays[name]
         value = self._value[name]
@@ -190,6 +202,8 @@ class _Record:
     def __setitem__(self, name: str, value: Any) -> None:
         if type(value) is int and name in self._integers:
             self._words[self._integers[name]] = value
+        elif name in self._floats:
+            self._doubles[self._floats[name]] = value
         else:
             self._value[name] = value
 

@@ -29,7 +29,8 @@ class Mapping:
             self._map.madvise(mmap.MADV_HUGEPAGE if huge_pages else mmap.MADV_NOHUGEPAGE)
 
     def view(self, address: int, size_bytes: int) -> NDArray[np.uint8]:
-        return self.bytes[address - self.address :][:size_bytes]
+        offset = address - self.address
+        return self.bytes[offset : offset + size_bytes]
 
     def prefault(self, offset: int, size_bytes: int) -> None:
         """A hint, for another host thread to give: fault these pages in now, leaving their content alone."""

@@ -18,7 +18,7 @@ from executor.spark.serializer import write_pair
 from executor.spark.steps import Step, request_service
 from executor.spark.values import retained_bytes
 from memory import work
-from memory.kernel import Record, helper, inline, kernel
+from memory.kernel import Record, brief_kernel, helper, inline, kernel
 from memory.layout import BYTE_ARRAY, OBJECT_ARRAY, length_of
 from memory.mutator import elements_of, get_element, get_field, new_array, set_element, stream
 from memory.raw import copy, load, store
@@ -82,7 +82,7 @@ def _write(thread: Record, step: Record, pair: int) -> None:
     advance(thread, step, lane, start, write_pair(thread, pair, start))
 
 
-@kernel
+@brief_kernel
 def element_of(thread: Record, root: int, index: int) -> int:
     return get_element(thread, load(root), index)
 
@@ -154,7 +154,7 @@ class BlockWriter(Step):
         thread.work[work.COMPRESSED_BYTE] += int(sum(sizes) * task.codec.relative_cost)
         yield from thread.pay()
         for lane, address, size in zip(lanes, addresses, sizes, strict=True):
-            self._take(lane, task.native_bytes(address, size).tobytes())
+            self._take(lane, jni.native_view(address, size).tobytes())
             self._used[lane] = 0
         for address in reversed(addresses):
             yield from jni.release_critical(thread, address)

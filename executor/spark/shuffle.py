@@ -117,7 +117,7 @@ def decompress_into(
     thread.work[work.DECOMPRESSED_BYTE] += int(len(raw) * task.codec.relative_cost)
     thread.work[work.FILE_BYTE] += stored_bytes
     yield from thread.pay()
-    task.native_bytes(address, len(raw))[:] = np.frombuffer(raw, np.uint8)
+    task.jvm.jni.native_view(address, len(raw))[:] = raw
     yield from task.jvm.jni.release_critical(thread, address)
 
 

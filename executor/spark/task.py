@@ -5,13 +5,9 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from executor import causes
 from executor.events import TaskMetrics
 from executor.hardware import Process, Result
-from executor.jni import native_view
 from executor.spark import framework
 from executor.spark.block_files import BlockFile, Segments
 from executor.spark.cache import Lineage, pump_cached
@@ -180,10 +176,6 @@ class Task:
         """For input or output. Each gets its own copies of Hadoop's configuration."""
         self.thread.work[work.FIXED_ROW + work.OPENED_FILE] += 1
         yield from self.drop_buffers(2 * self.spark.task_garbage_bytes)
-
-    def native_bytes(self, address: int, size_bytes: int) -> NDArray[np.uint8]:
-        """What native code sees at an address that JNI gave it."""
-        return native_view(address, size_bytes)
 
     def prefetched(self, items: Iterator[Result]) -> Iterator[Result]:
         return prefetched(self.host_pool, items, len(self.jvm.threads))

@@ -38,8 +38,8 @@ NOBODY = NO_BLOCK = -1
 
 BLOCK = np.dtype([(name, "i4") for name in ("kind", "owner", "next", "length")] + [("shared_bytes", "i8")])
 BLOCK_POOL = record_type(
-    "blocks live_bytes empty_by_region capacity in_use shared_bytes blocks_per_refill retire_bytes "
-    "is_shrunken",
+    "blocks live_bytes empty_by_region capacity in_use spare_count shared_bytes blocks_per_refill "
+    "retire_bytes is_shrunken",
     current=("i8", work.MAX_LGRPS),  # the block from which each lgrp's search goes on
 )
 LOCAL_HEAP = record_type(
@@ -175,6 +175,7 @@ def add_spare(local: Record, pool: Record, index: int) -> None:
     spare.kind, spare.next = SPARE, local.spare
     local.spare = index
     local.spare_count += 1
+    pool.spare_count += 1
 
 
 @inline
@@ -182,6 +183,7 @@ def take_spare(local: Record, pool: Record) -> int:
     index: int = local.spare
     local.spare = block(pool, index).next
     local.spare_count -= 1
+    pool.spare_count -= 1
     return index
 
 

@@ -26,7 +26,7 @@ from memory.blocks.pool import (
     pool_of,
     take_spare,
 )
-from memory.kernel import Record, helper, inline, kernel
+from memory.kernel import Record, brief_kernel, helper, inline, kernel
 from memory.layout import SHARED, size_of
 from memory.raw import load, prefetch, store, trailing_zeros
 from memory.regions import poison
@@ -123,7 +123,7 @@ def sweep(thread: Record) -> tuple[int, int]:
     return total_live, total_holes
 
 
-@kernel
+@brief_kernel
 def give_back_spares(thread: Record, keep: int) -> None:
     local, pool = local_heap_of(thread), pool_of(thread)
     if local.spare_count > keep:

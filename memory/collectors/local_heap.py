@@ -102,20 +102,23 @@ class AdaptiveLocalHeap:
         magnitude = int(marking_ns).bit_length()
         self._allocated_bytes_by_magnitude[magnitude] += allocated_bytes
         horizon_bytes = self.FORESIGHT * sum(self._allocated_bytes_by_magnitude[max(magnitude - 2, 0) :])
-
-        def ns_per_byte(budget: float) -> float:
-            growth_ns = max(
-                (budget - max(self._budget_bytes, history.spare_bytes)) * history.refill_ns_per_byte,
-                (budget - self._largest_bytes) * history.first_touch_ns_per_byte,
-                0,
-            )
-            return marking_ns / budget + history.allocation_ns_per_byte(budget) + growth_ns / horizon_bytes
-
         floor = max(self.SMALLEST_BYTES, history.smallest_bytes)
         ceiling = history.fair_share_bytes * self.POOL_FRACTION
-        budgets = [max(min(self._budget_bytes * step, ceiling), floor) for step in self.STEPS]
-        costs = list(map(ns_per_byte, budgets))
-        good_enough = min(costs) + self.TOLERANCE * history.mutator_ns / allocated_bytes
-        self._budget_bytes = next(b for b, cost in zip(budgets, costs, strict=True) if cost <= good_enough)
+        held_bytes = max(self._budget_bytes, history.spare_bytes)
+        ns_per_byte: dict[float, float] = {}  # by budget, smallest first
+        for step in self.STEPS:
+            budget, growth_ns = self._budget_bytes * step, 0.0
+            if not floor < budget < ceiling:
+                budget = max(min(budget, ceiling), floor)
+            if budget > held_bytes or budget > self._largest_bytes:
+                growth_ns = max(
+                    (budget - held_bytes) * history.refill_ns_per_byte,
+                    (budget - self._largest_bytes) * history.first_touch_ns_per_byte,
+                )
+            ns_per_byte[budget] = (
+                marking_ns / budget + history.allocation_ns_per_byte(budget) + growth_ns / horizon_bytes
+            )
+        good_enough = min(ns_per_byte.values()) + self.TOLERANCE * history.mutator_ns / allocated_bytes
+        self._budget_bytes = next(budget for budget, cost in ns_per_byte.items() if cost <= good_enough)
         self._largest_bytes = max(self._largest_bytes, self._budget_bytes)
         return self._budget_bytes

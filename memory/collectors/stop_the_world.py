@@ -115,6 +115,7 @@ class StopTheWorldCollector(Collector):
                 forget_free_memory(thread)
                 local["owned"] = local["spare"] = NO_BLOCK
                 local["spare_count"] = 0
+            self.pool["spare_count"] = 0
             sweep_globally(
                 worker, len(in_use), np.array(list(map(record_address, self.local_heaps)), np.int64)
             )

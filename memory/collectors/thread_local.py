@@ -24,7 +24,7 @@ from memory.collectors.stop_the_world import StopTheWorldCollector
 from memory.heap import MIN_SHRUNKEN_LOCAL_HEAP_BYTES, Heap
 from memory.kernel import Record, address_of
 from memory.layout import SHARED
-from memory.thread import WANTS_LOCAL_COLLECTION, WANTS_SPACE
+from memory.thread import LANES, WANTS_LOCAL_COLLECTION, WANTS_SPACE
 from memory.tracing import mark
 
 _KEPT_SHARE = 0.25  # of its fair share, that a thread with a varying budget keeps in empty blocks
@@ -36,13 +36,17 @@ class ThreadLocalCollector(StopTheWorldCollector):
         heap.worker["barrier_mask"] = SHARED
         self._shrink = heap.settings.shrink
         self._policies: list[LocalHeapPolicy] = []
-        self._swept: dict[int, tuple[int, int]] = {}  # allocated and live bytes, by thread
-        self._holes_bytes: dict[int, int] = {}
+        # By thread, as of its latest sweep.
+        self._allocated_bytes: list[int] = []
+        self._surviving_bytes: list[int] = []
+        self._holes_bytes: list[int] = []
 
     def attach(self, thread: Record) -> None:
         super().attach(thread)
         thread["barrier_mask"] = SHARED
         thread["barrier"] = address_of(escape, thread, 0, 0)
+        for by_thread in (self._allocated_bytes, self._surviving_bytes, self._holes_bytes):
+            by_thread.append(0)
         if fixed_bytes := self.settings.local_heap_bytes:
             self._policies.append(FixedLocalHeap(fixed_bytes))
         else:
@@ -56,24 +60,24 @@ class ThreadLocalCollector(StopTheWorldCollector):
         escape(thread, 0, obj)
 
     def spaces(self) -> dict[str, int]:
-        spare_bytes = sum(int(local["spare_count"]) for local in self.local_heaps) * BLOCK_BYTES
-        shared_bytes = int(self.pool["shared_bytes"])
-        in_blocks = self.heap.capacity_bytes - self.free_bytes() - spare_bytes
-        return {"local": in_blocks - shared_bytes, "shared": shared_bytes}
+        shared_bytes = self.pool["shared_bytes"]
+        return {"local": self.used_bytes() - shared_bytes, "shared": shared_bytes}
+
+    def used_bytes(self) -> int:
+        return int(self.pool["in_use"] - self.pool["spare_count"]) * BLOCK_BYTES
 
     def wasted_bytes(self) -> int:
-        return sum(self._holes_bytes.values())
+        return sum(self._holes_bytes)
 
     def reuse_bytes(self, thread: Record) -> int:
         return int(self.local_heaps[thread["index"]]["budget_bytes"])
 
     def collect_locally(self, thread: Record) -> Collection | None:
         index = int(thread["index"])
-        allocated_bytes = int(self.local_heaps[index]["allocated_bytes"])
+        self._allocated_bytes[index] = self.local_heaps[index]["allocated_bytes"]
         with self.recording(Collection("local", ALLOCATION_FAILURE)) as collection:
             mark(thread, thread["roots"], True, self.live_bytes, BLOCK_SHIFT)
-            live_bytes, self._holes_bytes[index] = sweep(thread)
-            self._swept[index] = allocated_bytes, live_bytes
+            self._surviving_bytes[index], self._holes_bytes[index] = sweep(thread)
             thread["poll"] &= ~WANTS_LOCAL_COLLECTION
             if thread["poll"] & WANTS_SPACE:
                 give_back_spares(thread, 0)
@@ -87,14 +91,13 @@ class ThreadLocalCollector(StopTheWorldCollector):
     def local_collection_took(self, thread: Record, pause_ns: float, mutator_ns: float) -> None:
         index = int(thread["index"])
         local = self.local_heaps[index]
-        allocated_bytes, live_bytes = self._swept[index]
         unshared_bytes = self.heap.capacity_bytes - int(self.pool["shared_bytes"])
-        all_live_bytes = sum(live for _, live in self._swept.values())
+        all_live_bytes = sum(self._surviving_bytes)
         prices_ns = thread["weights"]
         lock_ns = float(prices_ns[work.POOL_LOCK]) / self.settings.blocks_per_refill
         history = LocalHistory(
-            allocated_bytes=allocated_bytes * self._shrink,
-            live_bytes=live_bytes * self._shrink,
+            allocated_bytes=self._allocated_bytes[index] * self._shrink,
+            live_bytes=self._surviving_bytes[index] * self._shrink,
             pause_ns=pause_ns,
             mutator_ns=mutator_ns,
             spare_bytes=int(local["spare_count"]) * BLOCK_BYTES * self._shrink,
@@ -109,7 +112,7 @@ class ThreadLocalCollector(StopTheWorldCollector):
         kept_bytes = int(local["budget_bytes"])
         if not self.settings.local_heap_bytes:  # the next task may want the budget that the last one had
             kept_bytes = max(kept_bytes, int(history.fair_share_bytes * _KEPT_SHARE) // self._shrink)
-        give_back_spares(thread, kept_bytes // BLOCK_BYTES + len(thread["cursor"]))
+        give_back_spares(thread, kept_bytes // BLOCK_BYTES + LANES)
 
     def settle_owners(self, in_use: NDArray[np.void]) -> None:
         """Local objects must stay in their own thread's blocks."""
@@ -117,8 +120,8 @@ class ThreadLocalCollector(StopTheWorldCollector):
     def return_blocks_to_owners(self) -> None:
         for index, thread in enumerate(self.heap.threads):
             counted = thread["work"].copy()
-            live_bytes, self._holes_bytes[index] = sweep(thread)
-            self._swept[index] = 0, live_bytes
+            self._surviving_bytes[index], self._holes_bytes[index] = sweep(thread)
+            self._allocated_bytes[index] = 0
             self.heap.worker["work"][: work.KINDS] += (thread["work"] - counted)[: work.KINDS]
             thread["work"] = counted
 

@@ -7,7 +7,6 @@ from cluster.local_servers import LocalServers
 from executor import causes
 from executor.events import GcEvent
 from executor.hardware import Hardware
-from executor.jni import native_view
 from executor.jvm import Jvm
 from executor.machine import load_machine
 from executor.settings import JvmSettings
@@ -66,7 +65,7 @@ class Scene:
     def hold(self, duration_ns):
         elements = yield from self.enter(self.holder)
         yield from self.holder.wait(duration_ns, causes.SLEEP)
-        native_view(elements, KIB)[:] = 42
+        self.jvm.jni.native_view(elements, KIB)[:] = bytes([42]) * KIB
         yield from self.jvm.jni.release_critical(self.holder, elements)
 
     def collect_after(self, duration_ns):
