@@ -17,7 +17,7 @@ from memory.kernel import Record, brief_kernel, kernel
 from memory.raw import store
 from memory.regions import LGRP_POOLS
 from memory.sizes import show_bytes
-from memory.thread import ROOT_SLOTS, WANTS_LOCAL_COLLECTION, WANTS_SERVICE, WANTS_SPACE
+from memory.thread import ROOT_SLOTS, WANTS_LOCAL_COLLECTION, WANTS_SERVICE, WANTS_SPACE, finish_deferred
 
 if TYPE_CHECKING:
     from executor.jvm import Jvm
@@ -134,6 +134,8 @@ class JavaThread:
         record["records_to_check"] = self._records_per_check
         try:
             result = function(record, *arguments)
+            if record["deferred_kernel"]:
+                finish_deferred(record)
         except HeadroomExhaustedError:
             raise OutOfMemoryError(
                 JAVA_HEAP_SPACE,

@@ -9,7 +9,7 @@ import fcntl
 import hashlib
 import re
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -150,7 +150,13 @@ def inline(function: Function) -> Function:
 
 def address_of(function: Any, *example_arguments: object) -> int:
     """The entry point of a kernel of records and ints, so that callers need not link it: see `raw.call`."""
-    signature = tuple(getattr(argument, "_numba_type_", numba.int64) for argument in example_arguments)
+    return _entry_point(
+        function, *(getattr(given, "_numba_type_", numba.int64) for given in example_arguments)
+    )
+
+
+@lru_cache(maxsize=256)
+def _entry_point(function: Any, *signature: object) -> int:
     if signature not in function.overloads:
         function.compile(signature)
     compiled = function.overloads[signature]

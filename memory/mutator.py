@@ -131,7 +131,12 @@ def init_field(thread: Record, obj: int, index: int, value: int) -> None:
 @inline
 def touch(thread: Record, obj: int) -> None:
     """Count one random access to retained data, against the lgrp where it lies."""
-    thread.traffic[work.RANDOM_ACCESSES, lgrp_of(thread, obj)] += 1
+    touch_often(thread, obj, 1)
+
+
+@inline
+def touch_often(thread: Record, obj: int, times: int) -> None:
+    thread.traffic[work.RANDOM_ACCESSES, lgrp_of(thread, obj)] += times
 
 
 @inline

@@ -1,7 +1,8 @@
 """A thread's state as kernels see it: where it allocates, its roots, and the work it has counted."""
 
 from memory import work
-from memory.kernel import Record, helper, inline, record_type
+from memory.kernel import Record, helper, inline, kernel, record_type
+from memory.raw import call
 
 LANES = 16
 ROOT_SLOTS = 48
@@ -20,6 +21,8 @@ THREAD = record_type(
     "lane_mask refill barrier_mask barrier collector "
     # Where the thread runs, and whose memory it is given: under JEP 157 that stays its first lgrp.
     "lgrp allocation_lgrp "
+    # A call that must be made before the slice ends, because it holds objects that have no roots.
+    "deferred_kernel deferred_argument "
     "index poll records_to_check records_per_check longest_chain",
     cursor=("i8", LANES),
     limit=("i8", LANES),
@@ -38,6 +41,12 @@ THREAD = record_type(
 @inline
 def count(thread: Record, kind: int, amount: int) -> None:
     thread.work[kind] += amount
+
+
+@kernel
+def finish_deferred(thread: Record) -> None:
+    deferred, thread.deferred_kernel = thread.deferred_kernel, 0
+    call(deferred, thread, thread.deferred_argument, 0)
 
 
 @helper

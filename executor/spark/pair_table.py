@@ -4,26 +4,20 @@ With a `merge` kernel the table is Spark's AppendOnlyMap: open addressing, probe
 doubling above 70% load. Without one it is a PartitionedPairBuffer, which doubles when full.
 """
 
-import numpy as np
-from numpy.typing import NDArray
-
 from executor.spark import garbage
-from executor.spark.partitioning import partition_of
 from executor.spark.steps import emit, request_service
 from executor.spark.values import (
     CACHED_INTEGERS,
-    compare_keys,
     equal_keys,
     hash_key,
     key_bytes,
     new_integer,
     new_pair,
     retained_bytes,
-    sortable_word,
     unbox_integer,
 )
 from memory import work
-from memory.kernel import Record, helper, inline, kernel
+from memory.kernel import Record, helper, inline, kernel, record_type
 from memory.layout import CLASS_OFFSET, INTEGER, OBJECT_ARRAY, TUPLE2, class_of, size_of
 from memory.mutator import (
     elements_of,
@@ -31,20 +25,22 @@ from memory.mutator import (
     get_field,
     new_array,
     new_garbage,
-    new_garbage_array,
     set_element,
     set_fixed,
     touch,
+    touch_often,
 )
-from memory.raw import call, fill, load, load32, prefetch, store, store32
-from memory.thread import count, keep_going
+from memory.raw import call, fill, load, load32, prefetch, record_at, store, store32
+from memory.thread import count, finish_deferred, keep_going
 
 FIRST_CAPACITY = 64
 LARGE_CAPACITY = 1 << 15  # from here on, the host's caches no longer hold a table's objects
 _MAX_LOAD_PERCENT = 70
-_HASH_BITS = 40  # of a rank; the partition goes above them
 _PREFETCH_DISTANCE = 12
 _OCCUPIED = 1 << 31
+QUEUE_LENGTH = 64
+LOOKUP = record_type("key value code slot stride held")
+_LOOKUP_BYTES, _lookup_at = LOOKUP.itemsize, record_at(LOOKUP)
 
 
 @inline
@@ -57,7 +53,7 @@ def _code_address(step: Record, capacity: int, slot: int) -> int:
 
 
 @inline
-def _put(thread: Record, table: int, slot: int, key: int, value: int) -> None:
+def put(thread: Record, table: int, slot: int, key: int, value: int) -> None:
     set_element(thread, table, 2 * slot, key)
     set_element(thread, table, 2 * slot + 1, value)
 
@@ -82,7 +78,7 @@ def _grow(thread: Record, step: Record) -> None:
                     slot = (slot + stride) & (step.capacity - 1)
                 store32(_code_address(step, step.capacity, slot), code)
                 count(thread, work.PROBE, stride + 1)
-            _put(thread, table, slot, key, get_element(thread, old, 2 * index + 1))
+            put(thread, table, slot, key, get_element(thread, old, 2 * index + 1))
     store(step.table, table)
     step.size_bytes += size_of(thread, table) - (size_of(thread, old) if old else 0)
     if step.fixed:
@@ -104,7 +100,7 @@ def append(thread: Record, step: Record, pair: int) -> None:
         _grow(thread, step)
     key, value = get_field(thread, pair, 0), get_field(thread, pair, 1)
     # Spark wraps the key with its partition, and keeps that wrapper alive. Here the pair itself stays.
-    _put(thread, load(step.table), step.size, key, pair)
+    put(thread, load(step.table), step.size, key, pair)
     new_garbage(thread, TUPLE2)
     step.size += 1
     garbage.size_tracking(thread, step, 2 * step.size)
@@ -115,7 +111,7 @@ def append(thread: Record, step: Record, pair: int) -> None:
 
 @helper
 def _insert(thread: Record, step: Record, slot: int, key: int, value: int) -> None:
-    _put(thread, load(step.table), slot, key, value)
+    put(thread, load(step.table), slot, key, value)
     touch(thread, load(step.table))
     step.size += 1
     if step.fixed:
@@ -137,52 +133,99 @@ def _fixed_value(thread: Record, step: Record, value: int) -> int:
     return value
 
 
+@inline
+def _queued(step: Record, index: int) -> Record:
+    return _lookup_at(step.queue + index * _LOOKUP_BYTES)
+
+
 @kernel
 def combine(thread: Record, step: Record, pair: int) -> None:
+    """Pairs wait in a short queue, so that the host's cache misses on their slots and keys overlap."""
     if step.capacity == 0:
         _grow(thread, step)
-    key, value = get_field(thread, pair, 0), get_field(thread, pair, 1)
+    lookup = _queued(step, step.queue_length)
+    lookup.key, lookup.value = get_field(thread, pair, 0), get_field(thread, pair, 1)
     new_garbage(thread, TUPLE2)  # (partition, key)
-    code = hash_key(thread, key) >> 31 | _OCCUPIED  # the partitioner has used the low bits
-    table, slot, stride = load(step.table), code & (step.capacity - 1), 0
-    prefetch(elements_of(table) + 2 * slot * thread.reference_bytes)
+    code = hash_key(thread, lookup.key) >> 31 | _OCCUPIED  # the partitioner has used the low bits
+    lookup.code, slot = code, code & (step.capacity - 1)
+    prefetch(_code_address(step, step.capacity, slot))
+    prefetch(elements_of(load(step.table)) + 2 * slot * thread.reference_bytes)
+    step.queue_length += 1
+    thread.deferred_kernel, thread.deferred_argument = step.combine_queued, step.address
+    if step.queue_length == QUEUE_LENGTH:
+        finish_deferred(thread)
+
+
+@inline
+def _probe(codes: int, mask: int, code: int, slot: int, stride: int) -> tuple[int, int]:
+    """On to the first slot that is empty or has this code."""
+    held_code = load32(codes + 4 * slot)
+    while (held_code != 0) & (held_code != code):
+        slot, stride = (slot + stride) & mask, stride + 1
+        held_code = load32(codes + 4 * slot)
+    return slot, stride
+
+
+@helper
+def _find(thread: Record, step: Record, lookup: Record, slot: int, stride: int) -> tuple[int, int, int]:
+    """Probe on to the key's slot, or to an empty one. Also returns the key that is there."""
+    codes, mask = _code_address(step, step.capacity, 0), step.capacity - 1
     while True:
-        stride += 1
-        held_code = load32(_code_address(step, step.capacity, slot))
-        if held_code == 0:
-            store32(_code_address(step, step.capacity, slot), code)
-            _insert(thread, step, slot, key, value)
-            break
-        held = get_element(thread, table, 2 * slot)
-        prefetch(get_element(thread, table, 2 * slot + 1))
-        if held_code == code and equal_keys(thread, held, key):
-            # The slot leads to Spark's (partition, key) pair, to the key, and to a much younger value.
-            touch(thread, table)
-            for _ in range(3):
-                touch(thread, held)
-            if step.accumulates:
-                _account(thread, step, retained_bytes(thread, value))
-            merged = call(step.merge, thread, get_element(thread, table, 2 * slot + 1), value)
-            if step.fixed:
-                merged = _fixed_value(thread, step, merged)
-            set_element(thread, table, 2 * slot + 1, merged)
-            break
-        slot = (slot + stride) & (step.capacity - 1)
-    count(thread, work.PROBE, stride)
-    garbage.size_tracking(thread, step, step.size)
+        slot, stride = _probe(codes, mask, lookup.code, slot, stride)
+        held = get_element(thread, load(step.table), 2 * slot)
+        if held == 0 or equal_keys(thread, held, lookup.key):
+            return slot, stride, held
+        slot, stride = (slot + stride) & mask, stride + 1
 
 
 @inline
-def rank_of(thread: Record, step: Record, key: int) -> int:
-    """Keys are ordered by this number, and then by `compare_keys` unless the partition is all that counts."""
-    if step.by_key:
-        return sortable_word(key_bytes(thread, key), 0)
-    rank = partition_of(thread, step, key) << _HASH_BITS
-    return rank | hash_key(thread, key) >> (63 - _HASH_BITS) if step.merge else rank
+def _merge_into(thread: Record, step: Record, slot: int, held: int, value: int) -> None:
+    table = load(step.table)
+    # The slot leads to Spark's (partition, key) pair, to the key, and to a much younger value.
+    touch(thread, table)
+    touch_often(thread, held, 3)
+    if step.accumulates:
+        _account(thread, step, retained_bytes(thread, value))
+    merged = call(step.merge, thread, get_element(thread, table, 2 * slot + 1), value)
+    if step.fixed:
+        merged = _fixed_value(thread, step, merged)
+    set_element(thread, table, 2 * slot + 1, merged)
+
+
+@kernel
+def combine_queued(thread: Record, step: Record, _: int) -> None:
+    table, capacity = load(step.table), step.capacity
+    codes = _code_address(step, capacity, 0)
+    for index in range(step.queue_length):
+        lookup = _queued(step, index)
+        slot, lookup.stride = _probe(codes, capacity - 1, lookup.code, lookup.code & (capacity - 1), 1)
+        lookup.slot, lookup.held = slot, get_element(thread, table, 2 * slot)
+        prefetch(lookup.held + CLASS_OFFSET)
+        prefetch(get_element(thread, table, 2 * slot + 1) + CLASS_OFFSET)
+    for index in range(step.queue_length):
+        lookup = _queued(step, index)
+        array = key_bytes(thread, lookup.held if lookup.held else lookup.key)
+        prefetch(array + CLASS_OFFSET)
+        prefetch(elements_of(array) + 8)
+    for index in range(step.queue_length):
+        lookup = _queued(step, index)
+        key, slot, stride, held = lookup.key, lookup.slot, lookup.stride, lookup.held
+        if step.capacity != capacity:
+            slot, stride, held = lookup.code & (step.capacity - 1), 1, 0
+        if not (held and equal_keys(thread, held, key)):
+            slot, stride, held = _find(thread, step, lookup, slot, stride)
+        if held:
+            _merge_into(thread, step, slot, held, lookup.value)
+        else:
+            store32(_code_address(step, step.capacity, slot), lookup.code)
+            _insert(thread, step, slot, key, lookup.value)
+        count(thread, work.PROBE, stride)
+        garbage.size_tracking(thread, step, step.size)
+    step.queue_length = 0
 
 
 @inline
-def _prefetch_ahead(thread: Record, table: int, slot: int, end: int) -> None:
+def prefetch_ahead(thread: Record, table: int, slot: int, end: int) -> None:
     """First a later slot's key and value, and then, once they have come, the bytes behind the key."""
     if slot + 2 * _PREFETCH_DISTANCE < end:
         prefetch(get_element(thread, table, 2 * (slot + 2 * _PREFETCH_DISTANCE)) + CLASS_OFFSET)
@@ -193,89 +236,11 @@ def _prefetch_ahead(thread: Record, table: int, slot: int, end: int) -> None:
 
 
 @kernel
-def extract_entries(
-    thread: Record, step: Record, ranks: NDArray[np.int64], entries: NDArray[np.int64]
-) -> None:
-    """Copy out each pair with its rank. The addresses are good until the thread next yields."""
-    table, found = load(step.table), 0
-    for slot in range(step.capacity):
-        _prefetch_ahead(thread, table, slot, step.capacity)
-        key = get_element(thread, table, 2 * slot)
-        if key:
-            ranks[found] = rank_of(thread, step, key)
-            entries[found, 0], entries[found, 1] = key, get_element(thread, table, 2 * slot + 1)
-            found += 1
-
-
-@helper
-def _sort_ties(
-    thread: Record,
-    order: NDArray[np.int64],
-    entries: NDArray[np.int64],
-    spare: NDArray[np.int64],
-    start: int,
-    end: int,
-) -> None:
-    """A bottom-up merge sort of entries whose ranks are equal, by their whole keys."""
-    width = 1
-    while width < end - start:
-        for low in range(start, end - width, 2 * width):
-            middle, high = low + width, min(low + 2 * width, end)
-            if compare_keys(thread, entries[order[middle - 1], 0], entries[order[middle], 0]) <= 0:
-                continue
-            for index in range(low, middle):
-                spare[index] = order[index]
-            left, right, target = low, middle, low
-            while left < middle:
-                if (
-                    right < high
-                    and compare_keys(thread, entries[order[right], 0], entries[spare[left], 0]) < 0
-                ):
-                    order[target], right = order[right], right + 1
-                else:
-                    order[target], left = spare[left], left + 1
-                target += 1
-        width *= 2
-
-
-@kernel
-def put_in_order(
-    thread: Record,
-    step: Record,
-    ranks: NDArray[np.int64],
-    entries: NDArray[np.int64],
-    order: NDArray[np.int64],
-    spare: NDArray[np.int64],
-) -> None:
-    """Write the entries back to the front of the table. `order` sorts them by rank.
-
-    The host sorts ranks, which is quicker. The emulated JVM pays for TimSort on the objects.
-    """
-    table, size, start = load(step.table), len(order), 0
-    for end in range(1, size + 1 if step.by_key or step.merge else 0):
-        if end == size or ranks[order[end]] != ranks[order[start]]:
-            if end - start > 1:
-                _sort_ties(thread, order, entries, spare, start, end)
-            start = end
-    levels, nominal_size = 1, size * step.scale
-    while 1 << levels < (nominal_size if step.by_key else min(nominal_size, step.partitions)):
-        levels += 1
-    for slot in range(size):
-        key = entries[order[slot], 0]
-        _put(thread, table, slot, key, entries[order[slot], 1])
-        for _ in range(levels // 2):  # the early levels of a merge sort stay in the cache
-            touch(thread, key)
-    count(thread, work.COMPARISON, size * levels)
-    new_garbage_array(thread, OBJECT_ARRAY, size)
-    step.capacity = size
-
-
-@kernel
 def emit_entries(thread: Record, step: Record) -> bool:
     while step.slot < step.capacity and keep_going(thread):
         table, slot = load(step.table), step.slot
         step.slot += 1
-        _prefetch_ahead(thread, table, slot, step.capacity)
+        prefetch_ahead(thread, table, slot, step.capacity)
         if slot + 2 * _PREFETCH_DISTANCE < step.capacity and step.holds_pairs:
             upcoming = get_field(thread, get_element(thread, table, 2 * (slot + _PREFETCH_DISTANCE) + 1), 1)
             prefetch(upcoming)

@@ -8,13 +8,13 @@ import numpy as np
 
 from executor import causes
 from executor.hardware import Process
-from executor.spark import pair_table
+from executor.spark import pair_order, pair_table
 from executor.spark.block_files import BlockFile, Segments
 from executor.spark.block_writer import BlockWriter
+from executor.spark.host_index import NO_INDEX
 from executor.spark.partitioning import SINGLE, Partitioner
 from executor.spark.steps import Source, Step
 from memory.kernel import Record, address_of
-from memory.mapping import Mapping
 from memory.sizes import MIB
 
 if TYPE_CHECKING:
@@ -51,13 +51,14 @@ class Sorter(Step):
         self._needs_order = by_key or partitioner.partitions > 1
         merge = address_of(combiner.merge, task.thread.record, 0, 0) if combiner else 0
         self._ordering = {"merge": merge, "by_key": int(by_key), **partitioner.fields()}
-        # A slot's code takes half what its two references do, and the smaller tables' as much again.
-        self._codes = Mapping(len(task.jvm.heap.mapping.bytes), huge_pages=True) if combiner else None
+        self._index = task.executor.indexes.take() if combiner else None
         super().__init__(
             pair_table.combine if combiner else pair_table.append,
             table=self._table,
-            codes=np.empty(2 * pair_table.LARGE_CAPACITY if combiner else 0, np.uint32),
-            large_codes=self._codes.address if self._codes else 0,
+            **(self._index.fields if self._index else NO_INDEX),
+            queue_length=0,
+            combine_queued=0,
+            address=0,
             capacity=0,
             size=0,
             size_bytes=0,
@@ -72,6 +73,11 @@ class Sorter(Step):
             is_shared=False,
             **self._ordering,
         )
+        if combiner:
+            self.state["address"] = self.address
+            self.state["combine_queued"] = address_of(
+                pair_table.combine_queued, task.thread.record, self.state, 0
+            )
         self._set_threshold()
 
     def _size_bytes(self) -> int:
@@ -112,11 +118,11 @@ class Sorter(Step):
         if size:
             yield from self._task.thread.wait_out_pause()
             self._task.jvm.jit.use_library("sort", size * self._scale)
-            ranks, entries = np.empty(size, np.int64), np.empty((size, 2), np.int64)
-            pair_table.extract_entries(record, self.state, ranks, entries)
-            order = _stable_order(ranks)
+            entries, order = np.empty((size, pair_order.ENTRY_WORDS), np.int64), np.empty(size, np.int64)
+            pair_order.extract_entries(record, self.state, entries, order)
+            order.sort()
             yield from self._task.thread.run(
-                pair_table.put_in_order, self.state, ranks, entries, order, np.empty_like(order)
+                pair_order.put_in_order, self.state, entries, order, np.empty_like(order)
             )
 
     def _entries(self) -> Source:
@@ -153,6 +159,7 @@ class Sorter(Step):
         """Pass on every pair, in partition or key order if either was asked for. This ends the sorter."""
         task = self._task
         self._note_size()
+        was_large = self._file or self.state["capacity"] >= pair_table.LARGE_CAPACITY
         with task.scaled(self._scale):
             if self._file:
                 from executor.spark.spill_merge import SpillMerge
@@ -166,14 +173,6 @@ class Sorter(Step):
                 yield from task.pump(self._entries(), *steps)
         self._empty()
         self._table.release()
-        self._codes = None
-
-
-def _stable_order(ranks: np.typing.NDArray[np.int64]) -> np.typing.NDArray[np.int64]:
-    """NumPy's fast sort breaks ties differently from host to host, so sort the ties by position."""
-    order = np.argsort(ranks)
-    in_order = ranks[order]
-    if (tied := in_order[1:] == in_order[:-1]).any():
-        groups = np.concatenate([[0], np.cumsum(~tied)])
-        order = np.sort(groups << 32 | order) & 0xFFFFFFFF
-    return order
+        if self._index and not was_large:
+            task.executor.indexes.give_back(self._index)
+        self._index = None

@@ -16,6 +16,7 @@ from executor.jvm import Jvm
 from executor.settings import JvmSettings, SparkSettings
 from executor.spark import framework
 from executor.spark.block_files import ShuffleStore
+from executor.spark.host_index import HostIndexes
 from executor.spark.memory_manager import MemoryManager
 from executor.spark.outages import Outage
 from executor.spark.shuffle import Fetch, ServingLinks, ShuffleInput
@@ -83,6 +84,7 @@ class SparkExecutor:
         )
         self.threads = [self.jvm.new_thread() for _ in range(spec.threads)]
         self.memory = MemoryManager(self.jvm, spec.spark)
+        self.indexes = HostIndexes(len(self.jvm.heap.mapping.bytes))
         self.ready_ns: float | None = None
         """When the classes that tasks need will have been loaded, once a task has asked for them."""
         self._last_stage = -1

@@ -10,7 +10,7 @@ from executor import causes
 from executor.hardware import Process
 from executor.spark.block_files import BlockFile, Segments
 from executor.spark.block_writer import element_of
-from executor.spark.pair_table import rank_of
+from executor.spark.pair_order import rank_of
 from executor.spark.serializer import read_pair
 from executor.spark.shuffle import decompress_into
 from executor.spark.steps import Source, emit

@@ -39,7 +39,10 @@ def request_service(thread: Record) -> None:
 
 
 @cache
-def _state_type(fields: tuple[tuple[str, str], ...]) -> np.dtype[np.void]:
+def _state_type(names: tuple[str, ...], types: tuple[type, ...]) -> np.dtype[np.void]:
+    fields = [
+        (name, "f8" if issubclass(kind, float) else "i8") for name, kind in zip(names, types, strict=True)
+    ]
     # The last field keeps Numba from taking one state for a subtype of another.
     return np.dtype([("next_kernel", "i8"), ("next_step", "i8"), *fields, ("_end", "i8")], align=True)
 
@@ -54,8 +57,9 @@ class Step:
     def __init__(self, kernel: Callable[..., Any], **fields: Field) -> None:
         self.kernel = kernel
         self._fields = fields  # keeps the arrays alive
-        kinds = tuple((name, "f8" if isinstance(value, float) else "i8") for name, value in fields.items())
-        self.state = new_record(_state_type(kinds), **{name: _plain(value) for name, value in fields.items()})
+        self.state = new_record(_state_type(tuple(fields), tuple(map(type, fields.values()))))
+        for name, value in fields.items():
+            self.state[name] = value if type(value) is int else _plain(value)
         self.address = record_address(self.state)
 
     def start(self) -> Process[None]:
