@@ -52,7 +52,7 @@ class Jvm:
         self._slot = slot
         lgrps = self.machine.lgrp_count
         bound = settings.heap.numa.placement == "bound"
-        self.cores = self.machine.cores // lgrps if bound else self.machine.cores
+        self.cores = self.machine.cores_of_process(settings.heap.numa)
         self.place = slot % lgrps if bound else work.INTERLEAVED
         """The lgrp that the process is bound to, or INTERLEAVED."""
         self.totals = new_record(pricing.EXECUTOR)

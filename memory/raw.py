@@ -74,7 +74,8 @@ def _prefetch(context: Any, builder: Any, address: Any) -> None:
     flag = ir.IntType(32)
     function_type = ir.FunctionType(ir.VoidType(), [_BYTES, flag, flag, flag])
     function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
-    builder.call(function, [builder.inttoptr(address, _BYTES), flag(0), flag(3), flag(1)])
+    # For reading, and into the second-level cache, which can have more requests in flight than the first.
+    builder.call(function, [builder.inttoptr(address, _BYTES), flag(0), flag(2), flag(1)])
 
 
 copy: Callable[[int, int, int], None] = _operation(types.void, _WORD, _WORD, _WORD)(_copy)

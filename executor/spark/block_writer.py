@@ -21,7 +21,7 @@ from memory import work
 from memory.kernel import Record, brief_kernel, helper, inline, kernel
 from memory.layout import BYTE_ARRAY, OBJECT_ARRAY, length_of
 from memory.mutator import elements_of, get_element, get_field, new_array, set_element, stream
-from memory.raw import copy, load, store
+from memory.raw import copy, load, prefetch, store
 from memory.thread import count
 
 if TYPE_CHECKING:
@@ -62,6 +62,8 @@ def advance(thread: Record, step: Record, lane: int, start: int, end: int) -> No
     used = load(step.used + 8 * lane) + end - start
     store(step.used + 8 * lane, used)
     step.records += 1
+    prefetch(end + 128)  # the host's own prefetcher cannot follow so many lanes
+    prefetch(end + 192)
     stream(thread, start, end - start)
     if used >= step.block_bytes:
         request_service(thread)

@@ -25,7 +25,7 @@ _FIRST_RESERVATION_BYTES = MIB  # spark.storage.unrollMemoryThreshold
 _RESERVATION_GROWTH = 1.5
 _SAMPLED_OBJECTS = 800  # by one of SizeEstimator's samples, as measured on Spark
 _FIRST_CAPACITY = 64
-_PREFETCH_DISTANCE = 4
+_PREFETCH_DISTANCE = 16
 
 Lineage = Callable[..., Process[None]]
 """Computes a partition, and pumps it through the steps that it is given."""

@@ -4,6 +4,7 @@ With a `merge` kernel the table is Spark's AppendOnlyMap: open addressing, probe
 doubling above 70% load. Without one it is a PartitionedPairBuffer, which doubles when full.
 """
 
+from executor.pricing import CACHE_LINE_BYTES
 from executor.spark import garbage
 from executor.spark.steps import emit, request_service
 from executor.spark.values import (
@@ -243,8 +244,8 @@ def emit_entries(thread: Record, step: Record) -> bool:
         prefetch_ahead(thread, table, slot, step.capacity)
         if slot + 2 * _PREFETCH_DISTANCE < step.capacity and step.holds_pairs:
             upcoming = get_field(thread, get_element(thread, table, 2 * (slot + _PREFETCH_DISTANCE) + 1), 1)
-            prefetch(upcoming)
-            prefetch(upcoming + 64)
+            for offset in range(0, 3 * CACHE_LINE_BYTES, CACHE_LINE_BYTES):
+                prefetch(upcoming + offset)
         key = get_element(thread, table, 2 * slot)
         if key:
             value = get_element(thread, table, 2 * slot + 1)

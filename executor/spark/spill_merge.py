@@ -8,7 +8,7 @@ import numpy as np
 
 from executor import causes
 from executor.hardware import Process
-from executor.spark.block_files import BlockFile, Segments
+from executor.spark.block_files import CHUNK_BYTES, BlockFile, Segments
 from executor.spark.block_writer import element_of
 from executor.spark.pair_order import rank_of
 from executor.spark.serializer import read_pair
@@ -123,7 +123,8 @@ class SpillMerge(Source):
     def __init__(
         self, task: "Task", file: BlockFile, spills: list[Segments], ordering: dict[str, int]
     ) -> None:
-        self._blocks = [self._read(task, file, segments) for segments in spills]
+        chunk_bytes = CHUNK_BYTES // len(spills)
+        self._blocks = [self._read(task, file, segments, chunk_bytes) for segments in spills]
         self._runs = np.zeros(len(spills), _RUN)
         self._held, self._waiting = task.new_root(), task.new_root()
         last = len(spills) - 1
@@ -139,8 +140,10 @@ class SpillMerge(Source):
         )
 
     @staticmethod
-    def _read(task: "Task", file: BlockFile, segments: Segments) -> Iterator[tuple[bytes, int]]:
-        for blocks in task.codec.unframe(file.read(segments, chunk_bytes=1)):
+    def _read(
+        task: "Task", file: BlockFile, segments: Segments, chunk_bytes: int
+    ) -> Iterator[tuple[bytes, int]]:
+        for blocks in task.codec.unframe(file.read(segments, chunk_bytes)):
             yield from ((bytes(raw), stored_bytes) for raw, stored_bytes in blocks)
 
     def feed(self) -> Process[None]:

@@ -20,11 +20,12 @@ from memory import work
 from memory.kernel import Record, kernel
 from memory.layout import PRIMITIVE_PAIR
 from memory.mutator import new_garbage
-from memory.raw import copy, load_double, store_double
+from memory.raw import copy
 from memory.sizes import MIB
 from memory.thread import count
 
-_BATCH_BYTES, _BATCH_BYTES_OF_ALL_THREADS = 2 * MIB, 16 * MIB
+Table = NDArray[np.float64]
+_BATCH_BYTES, _BATCH_BYTES_OF_ALL_THREADS = 2 * MIB, 32 * MIB
 _MAX_PENDING_BATCHES = 3
 
 
@@ -41,23 +42,14 @@ def _gather(thread: Record, step: Record, vector: int) -> None:
 
 
 @kernel
-def _find_nearest(points: int, dimensions: int, table: int, k: int, nearest: NDArray[np.int64]) -> None:
+def _find_nearest(points: Table, table: Table, k: int, nearest: NDArray[np.int64]) -> None:
+    first, centres, dimensions = np.int64(points.ctypes.data), np.int64(table.ctypes.data), points.shape[1]
     for index in range(len(nearest)):
-        nearest[index] = nearest_centre(points + index * 8 * dimensions, table, k, dimensions)
-
-
-@kernel
-def _add_up(
-    points: int, dimensions: int, anchors: int, sums: int, width: int, nearest: NDArray[np.int64]
-) -> None:
-    for index in range(len(nearest)):
-        row = sums + nearest[index] * 8 * width
-        store_double(row, load_double(row) + 1)
-        add_in_folds(row + 8, points + index * 8 * dimensions, anchors, dimensions)
+        nearest[index] = nearest_centre(first + index * 8 * dimensions, centres, k, dimensions)
 
 
 class Assignment(Step):
-    def __init__(self, task: Task, table: NDArray[np.float64], k: int, anchors: NDArray[np.float64]) -> None:
+    def __init__(self, task: Task, table: Table, k: int, anchors: Table) -> None:
         self._task, self._table, self._k, self._anchors = task, table, k, anchors
         self._dimensions = anchors.shape[1]
         self.sums = np.zeros((k, 1 + anchors.size))
@@ -65,18 +57,16 @@ class Assignment(Step):
         self._sums_lock = threading.Lock()
         batch_bytes = min(_BATCH_BYTES, _BATCH_BYTES_OF_ALL_THREADS // len(task.jvm.threads))
         self._batch = np.empty((batch_bytes // 8 // self._dimensions + 1, self._dimensions))
-        self._pending: deque[Future[NDArray[np.float64]]] = deque()
+        self._pending: deque[Future[Table]] = deque()
         super().__init__(
             _gather, batch=self._batch, size=0, capacity=len(self._batch), dimensions=self._dimensions, k=k
         )
 
-    def _assign(self, batch: NDArray[np.float64]) -> NDArray[np.float64]:
-        points, nearest, sums = batch.ctypes.data, np.empty(len(batch), np.int64), self.sums
-        _find_nearest(points, self._dimensions, self._table.ctypes.data, self._k, nearest)
+    def _assign(self, batch: Table) -> Table:
+        nearest = np.empty(len(batch), np.int64)
+        _find_nearest(batch, self._table, self._k, nearest)
         with self._sums_lock:
-            _add_up(
-                points, self._dimensions, self._anchors.ctypes.data, sums.ctypes.data, sums.shape[1], nearest
-            )
+            add_in_folds(self.sums, nearest, batch, self._anchors)
         return batch
 
     def serve(self) -> Process[None]:

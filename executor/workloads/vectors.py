@@ -28,7 +28,7 @@ from memory.layout import (
     VECTOR_WITH_NORM,
 )
 from memory.mutator import elements_of, get_field, init_field, new, new_array, new_garbage, new_garbage_array
-from memory.raw import copy, load, load_double, store_double
+from memory.raw import copy, load
 from memory.thread import count, keep_going
 
 FOLDS = 3
@@ -113,29 +113,24 @@ def fold_anchors(largest: NDArray[np.float64], terms: int) -> NDArray[np.float64
     return np.asarray(np.ldexp(1.5, np.maximum(exponents, _SMALLEST_EXPONENT)))
 
 
-@inline
-def _round_to_unit(value: float, anchor: float) -> float:
-    return (value + anchor) - anchor
-
-
-@inline
-def add_in_folds(sums: int, values: int, anchors: int, dimensions: int) -> None:
-    stride = 8 * dimensions
-    for dimension in range(dimensions):
-        offset = 8 * dimension
-        value, at = load_double(values + offset), anchors + offset
-        high = _round_to_unit(value, load_double(at))
-        middle = _round_to_unit(value - high, load_double(at + stride))
-        low = _round_to_unit(value - high - middle, load_double(at + 2 * stride))
-        at = sums + offset
-        high, middle, low = (
-            high + load_double(at),
-            middle + load_double(at + stride),
-            low + load_double(at + 2 * stride),
-        )
-        store_double(at, high)
-        store_double(at + stride, middle)
-        store_double(at + 2 * stride, low)
+@kernel
+def add_in_folds(
+    sums: NDArray[np.float64],
+    rows: NDArray[np.int64],
+    points: NDArray[np.float64],
+    anchors: NDArray[np.float64],
+) -> None:
+    """Add each point to its row of `sums`: a count, and then the folds. This uses the points up."""
+    dimensions = points.shape[1]
+    for point in range(len(points)):
+        row = rows[point]
+        sums[row, 0] += 1
+        for fold in range(FOLDS):
+            first = np.uint64(1 + fold * dimensions)  # the compiler will not vectorise what may be negative
+            for dimension in range(dimensions):
+                part = (points[point, dimension] + anchors[fold, dimension]) - anchors[fold, dimension]
+                points[point, dimension] -= part
+                sums[row, first + np.uint64(dimension)] += part
 
 
 def total_of_folds(sums: NDArray[np.float64]) -> NDArray[np.float64]:
