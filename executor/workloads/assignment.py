@@ -24,7 +24,6 @@ from memory.raw import copy
 from memory.sizes import MIB
 from memory.thread import count
 
-Table = NDArray[np.float64]
 _BATCH_BYTES, _BATCH_BYTES_OF_ALL_THREADS = 2 * MIB, 32 * MIB
 _MAX_PENDING_BATCHES = 3
 
@@ -42,14 +41,13 @@ def _gather(thread: Record, step: Record, vector: int) -> None:
 
 
 @kernel
-def _find_nearest(points: Table, table: Table, k: int, nearest: NDArray[np.int64]) -> None:
-    first, centres, dimensions = np.int64(points.ctypes.data), np.int64(table.ctypes.data), points.shape[1]
+def _find_nearest(points: int, dimensions: int, table: int, k: int, nearest: NDArray[np.int64]) -> None:
     for index in range(len(nearest)):
-        nearest[index] = nearest_centre(first + index * 8 * dimensions, centres, k, dimensions)
+        nearest[index] = nearest_centre(points + index * 8 * dimensions, table, k, dimensions)
 
 
 class Assignment(Step):
-    def __init__(self, task: Task, table: Table, k: int, anchors: Table) -> None:
+    def __init__(self, task: Task, table: NDArray[np.float64], k: int, anchors: NDArray[np.float64]) -> None:
         self._task, self._table, self._k, self._anchors = task, table, k, anchors
         self._dimensions = anchors.shape[1]
         self.sums = np.zeros((k, 1 + anchors.size))
@@ -57,14 +55,14 @@ class Assignment(Step):
         self._sums_lock = threading.Lock()
         batch_bytes = min(_BATCH_BYTES, _BATCH_BYTES_OF_ALL_THREADS // len(task.jvm.threads))
         self._batch = np.empty((batch_bytes // 8 // self._dimensions + 1, self._dimensions))
-        self._pending: deque[Future[Table]] = deque()
+        self._pending: deque[Future[NDArray[np.float64]]] = deque()
         super().__init__(
             _gather, batch=self._batch, size=0, capacity=len(self._batch), dimensions=self._dimensions, k=k
         )
 
-    def _assign(self, batch: Table) -> Table:
+    def _assign(self, batch: NDArray[np.float64]) -> NDArray[np.float64]:
         nearest = np.empty(len(batch), np.int64)
-        _find_nearest(batch, self._table, self._k, nearest)
+        _find_nearest(batch.ctypes.data, self._dimensions, self._table.ctypes.data, self._k, nearest)
         with self._sums_lock:
             add_in_folds(self.sums, nearest, batch, self._anchors)
         return batch

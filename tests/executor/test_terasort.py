@@ -65,7 +65,7 @@ def test_spills_are_merged_and_named_as_the_cause(emulate, codec):
 
 
 @pytest.mark.parametrize("more", [{}, SPILLING])
-@pytest.mark.parametrize("free_key_bytes", [[], [0], [9], [8, 9]])
+@pytest.mark.parametrize("free_key_bytes", [[], [0], [9], [8, 9], [0, 7, 9]])
 def test_duplicate_and_all_equal_keys(emulate, tmp_path, free_key_bytes, more):
     records = np.random.default_rng(1).integers(0, 256, (80_000, 100), np.uint8)
     records[:, [byte for byte in range(10) if byte not in free_key_bytes]] = 200

@@ -111,6 +111,14 @@ def test_generated_text_is_hibenchs_whatever_the_partitions():
     assert text == generated_text(2_000_000, partitions=7) != generated_text(2_000_000, seed=2)
 
 
+def test_words_whose_hash_codes_collide_are_counted_apart(emulate, tmp_path):
+    """Among 300,000 codes of 31 bits, about twenty pairs are equal."""
+    text = "".join(f"w{number} w{number // 2} w{number}\n" for number in range(300_000))
+    (tmp_path / "in").write_text(text)
+    result = emulate("wordcount", workload__input=str(tmp_path), spark__partitions=1, **LIGHT)
+    assert output_lines(result) == java_counts(text)
+
+
 def test_skew_follows_zipfs_law():
     counts = sorted(Counter(generated_text(4_000_000, skew=1.0).split()).values(), reverse=True)
     harmonic = sum(1 / rank for rank in range(1, 1001))
