@@ -47,7 +47,9 @@ def build_app() -> typer.Typer:
 
     for name, reference in COMMANDS.items():
         module, _, function = reference.partition(":")
-        app.command(name)(getattr(importlib.import_module(module), function or "command"))
+        command = getattr(importlib.import_module(module), function or "command")
+        summary = command.__doc__.partition("\n")[0]  # left to itself, Typer cuts it short
+        app.command(name, short_help=summary)(command)
     return app
 
 
