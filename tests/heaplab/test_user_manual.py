@@ -1,13 +1,15 @@
-"""The pages on commands, configuration, Python and results say what the product does."""
+"""The manual says what the product does, and names only what is there."""
 
+import json
 import re
 import shlex
 from dataclasses import fields
 from pathlib import Path
 
 import pytest
+import typer
 
-from heaplab.cli import invoke
+from heaplab.cli import build_app, invoke
 from heaplab.config.jvm_flags import FLAGS
 from heaplab.config.options import RunOptions, flag_of
 from heaplab.config.resolve import Request
@@ -15,7 +17,10 @@ from heaplab.config.spark_keys import KEYS
 from heaplab.preflight import preflight
 from heaplab.result import Emulated, Result
 
-DOCS = Path(__file__).parents[2] / "docs"
+ROOT = Path(__file__).parents[2]
+DOCS = ROOT / "docs"
+PAGES = {path: path.read_text() for path in (ROOT / "README.md", *sorted(DOCS.glob("*.md")))}
+MANUAL = "\n".join(PAGES.values()).replace("\\\n", "")
 
 
 def page(name):
@@ -65,3 +70,54 @@ def test_everything_modelled_is_documented():
         "results": {*Result.model_fields, *Emulated.model_fields},
     }
     assert [name for where, names in wanted.items() for name in names if f"`{name}" not in page(where)] == []
+
+
+def anchors(text):
+    return {
+        re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", text)
+    }
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    for path, text in PAGES.items():
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            target = (path.parent / name).resolve() if name else path
+            assert target.exists(), (path.name, name)
+            assert not anchor or anchor in anchors(target.read_text()), (path.name, name, anchor)
+    assert [
+        path.name for path in DOCS.glob("*.md") if f"(docs/{path.name})" not in PAGES[ROOT / "README.md"]
+    ] == []
+
+
+def test_the_files_and_tests_that_it_names_exist():
+    folders = "benchmarks|cluster|deploy|examples|executor|grafana|heaplab|memory|proto|tests"
+    named = set(re.findall(rf"(?<![\w/:])(?:{folders})/[\w./-]*[\w/]", MANUAL))
+    named |= {f"benchmarks/{module}.py" for module in re.findall(r"-m benchmarks\.(\w+)", MANUAL)}
+    in_cache_folder = {"heaplab/kernels"}
+    assert [name for name in named - in_cache_folder if not (ROOT / name).exists()] == []
+    tests = re.findall(r"(tests/[\w/]+\.py)::(\w+)", MANUAL)
+    assert tests
+    assert [test for file, test in tests if f"def {test}(" not in (ROOT / file).read_text()] == []
+
+
+def test_its_command_lines_parse_and_it_names_every_option():
+    commands = typer.main.get_command(build_app()).commands
+    code = "".join(re.findall(r"(?ms)^```sh\n.*?^```|^    [^\n]*\n", MANUAL))
+    lines = re.findall(r"(?m)^ *heaplab (.*)", code)
+    assert len(lines) > 50
+    for line in lines:
+        name, *words = shlex.split(line, comments=True)
+        commands[name].make_context(name, words)
+    options = {flag for command in commands.values() for option in command.params for flag in option.opts[:1]}
+    assert [flag for flag in options if flag.startswith("-") and flag not in MANUAL] == []
+
+
+def test_help_gives_each_commands_whole_sentence(capsys):
+    assert invoke(["--help"]) == 0
+    assert "..." not in capsys.readouterr().out.partition("Commands:")[2]
+
+
+def test_the_example_of_long_holds_runs_out_of_memory(tmp_path, capsys):
+    words = shlex.split(re.search(r"heaplab (run jni-critical .*holders=.*)", page("jni"))[1])
+    assert invoke([*words, "--json", "--out", str(tmp_path / "out")]) == 1
+    assert "had pinned" in json.loads(capsys.readouterr().out)["failure"]["cause"]

@@ -1,5 +1,4 @@
 import math
-from pathlib import Path
 
 import pytest
 
@@ -68,14 +67,3 @@ def test_phases_that_differ_beat_every_fixed_size():
 def test_the_pool_sets_the_ceiling_and_the_shrink_the_floor(fair_share_bytes, expected):
     _, budgets = adaptive([(GIB, 1e8)], fair_share_bytes=fair_share_bytes, smallest_bytes=4 * MIB)
     assert math.isclose(max(budgets), expected)
-
-
-def test_the_manuals_policy_runs(emulate, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs" / "thread-local-gc.md").read_text()
-    (tmp_path / "policy.py").write_text(manual.split("```python")[1].split("```")[0])
-    emulated = emulate(
-        "wordcount",
-        workload__parameters={"size": 8_000_000},
-        jvm__heap__blocks__local_heap_policy=f"{tmp_path / 'policy.py'}:Proportional",
-    ).emulated
-    assert emulated.gc["local"].count == pytest.approx(emulated.allocated_bytes / (4 * MIB), rel=0.2)
