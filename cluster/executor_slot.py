@@ -183,4 +183,7 @@ class ExecutorSlot:
             jvm.charge(causes.STOP_THE_WORLD, last_pause_ns)
         self.executor, self._busy_ns = None, 0.0
         self.taken.clear()
-        return jvm.sampler.finish()
+        last = jvm.sampler.finish()
+        # Python unmaps the heap only when it next looks for reference cycles, which may be runs later.
+        jvm.heap.mapping.release(0, len(jvm.heap.mapping.bytes))
+        return last

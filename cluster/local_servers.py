@@ -1,6 +1,5 @@
 """Servers in this process. Standalone mode is one of these, and a Ray actor hosts one or more."""
 
-import gc
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -43,4 +42,3 @@ class LocalServers:
         for server in self.servers.values():
             server.close()
         self.servers.clear()
-        gc.collect(1)

@@ -1,15 +1,13 @@
 """Taking users' Python files to server processes, which may be on other machines or older than an edit."""
 
-import dataclasses
 import os
 import sys
 import sysconfig
 import tempfile
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from pydantic import BaseModel
-
+from cluster.orders import ServerSpec
 from memory import plugins
 
 
@@ -27,21 +25,20 @@ class UserCode:
         self._files[module] = file.name, file.read_bytes()
         return module
 
-    def adopt(self, settings: Any) -> Any:
-        """The same settings, each `file.py:Class` renamed to the module that holds the file's content."""
-        if isinstance(settings, BaseModel):
-            return settings.model_copy(update={key: self.adopt(value) for key, value in settings})
-        if dataclasses.is_dataclass(settings) and not isinstance(settings, type):
-            names = [field.name for field in dataclasses.fields(settings) if field.init]
-            return dataclasses.replace(
-                settings, **{name: self.adopt(getattr(settings, name)) for name in names}
-            )
-        if isinstance(settings, str):
-            file, _, name = settings.rpartition(":")
-            if file.endswith(".py"):
-                plugins.load(settings)  # so that a mistake is reported in the user's own words
-                return f"{self._add(Path(file))}:{name}"
-        return settings
+    def _renamed(self, reference: str) -> str:
+        file, _, name = reference.rpartition(":")
+        if not file.endswith(".py"):
+            return reference
+        plugins.load(reference)  # so that a mistake is reported in the user's own words
+        return f"{self._add(Path(file))}:{name}"
+
+    def adopt(self, spec: ServerSpec) -> ServerSpec:
+        """The same, with each `file.py:Class` renamed to the module that holds the file's content."""
+        jvm, heap = spec.executor.jvm, spec.executor.jvm.heap
+        policy = self._renamed(heap.blocks.local_heap_policy)
+        blocks = heap.blocks.model_copy(update={"local_heap_policy": policy})
+        heap = heap.model_copy(update={"collector": self._renamed(heap.collector), "blocks": blocks})
+        return replace(spec, executor=replace(spec.executor, jvm=jvm.model_copy(update={"heap": heap})))
 
     def install(self, scratch: Path, shares_files: bool) -> None:
         if shares_files:

@@ -59,8 +59,7 @@ class WatchedServers:
         self._warm_up_ns = machine.first_job_ns * machine.cpu_time_factor if pace else 0.0
         """The driver's, during which the clock runs although no order has come."""
         self._lock = threading.Lock()
-        self.active_at = time.monotonic()
-        self.has_ended = False
+        self.ended_at = math.inf
 
     def run_stage(self, orders: dict[int, StageOrder]) -> dict[int, StageReport]:
         self._warm_up_ns = 0.0
@@ -81,7 +80,7 @@ class WatchedServers:
             for feed in self._feeds:
                 feed.advance(math.inf, self._reached_ns)
                 feed.events = []
-            self.active_at, self.has_ended = time.monotonic(), True
+            self.ended_at = time.monotonic()
 
     def readings(self) -> list[tuple[dict[str, str], Reading]]:
         limit_ns = self._clock.now_ns() if self._clock else math.inf
@@ -129,7 +128,7 @@ class Exporter(Collector):
             for name, metric in METRICS.items()
         }
         for run in self._runs:
-            if not run.has_ended or time.monotonic() - run.active_at < KEPT_SECONDS:
+            if time.monotonic() - run.ended_at < KEPT_SECONDS:
                 for server_labels, (name, suffix, labels, value) in run.readings():
                     families[name].add_sample(name + suffix, server_labels | dict(labels), value)
         yield from families.values()

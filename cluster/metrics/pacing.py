@@ -31,7 +31,7 @@ class PacedClock:
 
 
 def start_ns_of(orders: dict[int, StageOrder]) -> float:
-    return min((order.start_ns for order in orders.values()), default=0)
+    return min(order.start_ns for order in orders.values())
 
 
 class PacedServers:
@@ -39,8 +39,6 @@ class PacedServers:
         self._servers, self._clock = servers, PacedClock(pace)
 
     def run_stage(self, orders: dict[int, StageOrder]) -> dict[int, StageReport]:
-        if not orders:
-            return self._servers.run_stage(orders)
         self._clock.wait_for(start_ns_of(orders))
         reports = self._servers.run_stage(orders)
         self._clock.wait_for(max(report.end_ns for report in reports.values()))

@@ -63,6 +63,8 @@ class ShuffleClient:
 
     def expect(self, orders: Sequence[StageOrder]) -> None:
         """Plan the batches of these orders' tasks, which run in about this order."""
+        if not any(order.tasks for order in orders):  # a later round of the tasks that were planned
+            return
         self._batches = {}
         filling: dict[tuple[int, int], _Batch] = {}
         for order in orders:

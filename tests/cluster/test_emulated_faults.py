@@ -1,6 +1,7 @@
 """Faults change a job's time and never its answer. Spark's rules are the oracle for the time."""
 
 import json
+import sys
 import weakref
 from collections import Counter
 from functools import cache
@@ -292,6 +293,14 @@ def test_a_dead_jvm_gives_up_its_heap_and_its_cores(monkeypatch):
     quietly("terasort", f"kill-executor:2@{at}")
     assert seen[0] == {2: False}
     assert not any(seen["hardware"].runnable)
+
+
+def test_a_run_gives_its_heaps_back_to_the_host(monkeypatch):
+    mappings, start_clock = [], Jvm.start_clock
+    monkeypatch.setattr(Jvm, "start_clock", lambda jvm: mappings.append(jvm.heap.mapping) or start_clock(jvm))
+    quietly("wordcount")
+    assert len(mappings) == 4
+    assert sys.platform != "linux" or not any(mapping.bytes[:MIB].any() for mapping in mappings)
 
 
 def test_faults_are_read_and_saved():

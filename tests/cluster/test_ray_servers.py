@@ -82,6 +82,13 @@ def test_a_users_collector_is_the_one_on_disk_now(run, assert_as_in_process, tmp
         run("wordcount", gc="mine.py:Mine")
 
 
+def test_only_plugins_are_taken_for_users_files(run, assert_as_in_process, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("rack.toml").write_text('format = 1\nextends = "reference"\ndescription = "From probe.py: a rack"\n')
+    Path("policy.py").write_text("from memory.collectors.local_heap import AdaptiveLocalHeap as Mine")
+    assert_as_in_process(run("wordcount", machine="rack.toml", set={"local_heap_policy": "policy.py:Mine"}))
+
+
 def test_bad_input_found_by_a_server_is_an_input_error(run, tmp_path):
     (path := tmp_path / "cut.txt.gz").write_bytes(gzip.compress(os.urandom(9000))[:-100])
     with pytest.raises(InputError, match=r"cut\.txt\.gz cannot be read"):

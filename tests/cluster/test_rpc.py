@@ -163,6 +163,7 @@ def test_small_blocks_come_in_one_call_and_can_be_fetched_again(served, connect)
     client, partitions = ShuffleClient(RUN, [connect(served.address)]), range(len(BLOCKS))
     stage = SimpleNamespace(inputs=[ShuffleInput(SHUFFLE, served.sizes[np.newaxis])])
     client.expect([SimpleNamespace(stage=stage, tasks=[SimpleNamespace(partition=p) for p in partitions])])
+    client.expect([SimpleNamespace(stage=stage, tasks=[])])  # the clocks have met, and the stage goes on
     served.calls.clear()
     assert [b"".join(client.fetch(0, SHUFFLE, p)) for p in reversed(partitions)] == BLOCKS[::-1]
     assert len(served.calls) == 2  # the large block, and all the others
