@@ -21,9 +21,9 @@ _XXH3_TAG, _DATA_TAG = 0x09, 0x12
 def encoded_chunks(pieces: Iterable[bytes], offset: int, first_offset: int = 0) -> Iterator[bytes]:
     """The bytes from `offset` on, of pieces that begin at `first_offset`. Small pieces travel together."""
     skip, held, held_bytes = offset - first_offset, [], 0
-    for piece in map(memoryview, pieces):
+    for piece in pieces:
         for start in range(skip, len(piece), CHUNK_BYTES):
-            held.append(piece[start : start + CHUNK_BYTES])
+            held.append(memoryview(piece)[start : start + CHUNK_BYTES])
             held_bytes += len(held[-1])
             if held_bytes >= CHUNK_BYTES:
                 yield b"".join([_header(held, offset), *held])
