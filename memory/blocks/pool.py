@@ -39,7 +39,7 @@ NOBODY = NO_BLOCK = -1
 BLOCK = np.dtype([(name, "i4") for name in ("kind", "owner", "next", "length")] + [("shared_bytes", "i8")])
 BLOCK_POOL = record_type(
     "blocks live_bytes empty_by_region capacity in_use spare_count shared_bytes blocks_per_refill "
-    "retire_bytes is_shrunken",
+    "retire_bytes is_shrunken regions_reached",
     current=("i8", work.MAX_LGRPS),  # the block from which each lgrp's search goes on
 )
 LOCAL_HEAP = record_type(
@@ -92,6 +92,12 @@ def _add_empty_blocks(pool: Record, region_index: int, change: int) -> None:
     store(pool.empty_by_region + 8 * region_index, _empty_blocks(pool, region_index) + change)
 
 
+@inline
+def _add_region(pool: Record, region_index: int, shift: int) -> None:
+    _add_empty_blocks(pool, region_index, 1 << shift)
+    pool.regions_reached = max(pool.regions_reached, region_index + 1)
+
+
 @helper
 def _find_run(pool: Record, start: int, end: int, length: int) -> int:
     found = 0
@@ -113,7 +119,7 @@ def _find_empty(thread: Record, pool: Record, length: int) -> int:
     if current != NO_BLOCK and _empty_blocks(pool, current >> shift) >= length:
         first = _find_run(pool, current, ((current >> shift) + 1) << shift, length)
     index = 0
-    while first == NO_BLOCK and index < pools.region_count:
+    while first == NO_BLOCK and index < pool.regions_reached:
         if _empty_blocks(pool, index) >= length and (
             not by_lgrp or region(thread, index).lgrp in (thread.allocation_lgrp, work.INTERLEAVED)
         ):
@@ -121,7 +127,7 @@ def _find_empty(thread: Record, pool: Record, length: int) -> int:
         index += 1
     if first == NO_BLOCK:
         index = take_allocation_region(thread, BLOCKS)
-        _add_empty_blocks(pool, index, 1 << shift)
+        _add_region(pool, index, shift)
         first = index << shift
     pool.current[lane] = first
     return first
@@ -137,7 +143,7 @@ def take_blocks(thread: Record, length: int, kind: int) -> int:
         region_count = ((length - 1) >> shift) + 1
         first = take_region_run(thread, BLOCKS, region_count) << shift
         for index in range(first >> shift, (first >> shift) + region_count):
-            _add_empty_blocks(pool, index, 1 << shift)
+            _add_region(pool, index, shift)
     for index in range(first, first + length):
         block(pool, index).kind = LARGE_CONTINUED
         _add_empty_blocks(pool, index >> shift, -1)
