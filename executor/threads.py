@@ -1,7 +1,7 @@
 """An emulated Java thread: a SimPy process that runs kernels in slices and pays for their work."""
 
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -292,3 +292,12 @@ class JavaThread:
         """Store into a new static field, through the barrier. Returns its slot in `heap.statics`."""
         self.jvm.collector.publish(self.record, obj)
         return self.jvm.heap.statics.add(obj)
+
+    @contextmanager
+    def publishing(self, obj: int) -> Iterator[None]:
+        """Keep an object in a static field for a while, however that ends."""
+        static = self.publish(obj)
+        try:
+            yield
+        finally:
+            self.jvm.heap.statics.drop(static)

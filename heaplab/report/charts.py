@@ -49,7 +49,8 @@ def linear_axis(top: float, show: Callable[[float], str] = "{:,g}".format, title
 
 
 def bytes_axis(top: float) -> Axis:
-    return _stepped_axis("", top or 1, ceil_power_of_two(math.ceil(top / 5)), show_bytes)
+    """Four steps at most, so that each tick is a size that one decimal shows exactly."""
+    return _stepped_axis("", top or 1, ceil_power_of_two(math.ceil(top / 4)), show_bytes)
 
 
 def time_axis(start_seconds: float, end_seconds: float, steps: int) -> Axis:

@@ -6,6 +6,8 @@ import pytest
 import tomli_w
 
 import heaplab
+from executor.jvm import Jvm
+from executor.sampler import Sampler
 from heaplab.cli import invoke
 from heaplab.comparison.verdict import judge
 from heaplab.fitting.event_log import read_event_log
@@ -130,6 +132,38 @@ def test_repeating_an_early_stage_leaves_the_caches_of_later_ones(job):
     emulated = execute(config, HostOptions(in_process=True)).emulated
     assert [stage.name for stage in emulated.stages].count("s0") == 2
     assert emulated.recomputed_partitions == 8 / 2  # those of the lost executor
+
+
+def run_in_cluster(path, *faults):
+    config = heaplab.configure(path, mode="cluster", servers=2, executors=1, fault=list(faults))
+    return execute(config, HostOptions(in_process=True)).emulated
+
+
+def test_a_task_whose_fetch_fails_leaves_nothing_alive(job, monkeypatch):
+    statics, finish = [], Sampler.finish
+
+    def count_statics(sampler):
+        statics.append(int((sampler._jvm.heap.statics.roots != 0).sum()))
+        return finish(sampler)
+
+    monkeypatch.setattr(Sampler, "finish", count_statics)
+    path = job({"shuffle_bytes": "1m"}, {"reads": ["s0"], "cpu_seconds": 0.1})
+    run_in_cluster(path)
+    assert run_in_cluster(path, "fail-fetch:0@0s").recovery.failed_stage_attempts == 1
+    assert statics[2:] == statics[:2]
+
+
+def test_background_threads_die_with_their_executor(job, monkeypatch):
+    runnable, halt = [], Jvm.halt
+
+    def count_runnable(jvm):
+        halt(jvm)
+        runnable.append(jvm.hardware.runnable.copy())
+
+    monkeypatch.setattr(Jvm, "halt", count_runnable)
+    stage = {"wait_seconds": 40, "background_seconds": 100, "background_threads": 4}
+    run_in_cluster(job(stage), "kill-executor:0@5s")
+    assert sum(runnable[0]) == 0
 
 
 @pytest.mark.parametrize("in_pages", [False, True])

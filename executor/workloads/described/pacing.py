@@ -115,9 +115,8 @@ class Habits:
             self.window, self.allocation.window_bytes * bool(self.allocation.surviving_share)
         )
         yield from self._new_ring(self.ring, _SHARED_RING_BYTES)
-        static = self.task.thread.publish(self.ring.value)
-        yield from body
-        self.task.jvm.heap.statics.drop(static)
+        with self.task.thread.publishing(self.ring.value):
+            yield from body
 
 
 class Paced(Source):

@@ -155,7 +155,7 @@ class _DescribedTask:
         if stage.background_seconds:
             threads = stage.background_threads
             background = Background(stage.background_seconds * 1e9 / threads, threads)
-            task.jvm.env.process(task.jvm.run_in_background(background))
+            task.jvm.start_process(task.jvm.run_in_background(background))
         yield from self._generate(stage.generated_classes)
 
     def _generate(self, count: int) -> Process[None]:

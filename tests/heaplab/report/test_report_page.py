@@ -10,9 +10,11 @@ from selenium.webdriver.common.by import By
 
 import heaplab
 from executor.events import GcEvent
+from executor.size_text import size_bytes
 from heaplab.cli import invoke
 from heaplab.comparison.verdict import Verdict
 from heaplab.recording import EVENTS_FILE, Recording
+from heaplab.report.charts import bytes_axis
 from heaplab.report.comparing import Row, rows_by_difference, scaling_curves
 from heaplab.report.ground_truth import unmeasured
 from heaplab.report.page import write_comparison_report, write_run_report
@@ -187,3 +189,9 @@ def test_a_damaged_folder_is_refused_by_the_files_name(grid, tmp_path, capsys, n
     assert invoke(["report", str(tmp_path / "run"), "-o", str(tmp_path / "page.html")]) == 2
     assert str(tmp_path / "run" / name) in capsys.readouterr().err
     assert not (tmp_path / "page.html").exists()
+
+
+@pytest.mark.parametrize("top_bytes", [5000, 1_100_000_000, 1_300_000_000, 2**31, 500 * 10**9])
+def test_a_size_axis_labels_its_ticks_exactly(top_bytes):
+    ticks = bytes_axis(top_bytes).ticks
+    assert [size_bytes(label) for label in ticks.values()] == list(ticks)
