@@ -12,9 +12,9 @@ from cluster.recovery import MISSING, ClusterState, StageState
 from cluster.settings import RunConfig
 from cluster.stage_attempt import StageAttempt
 from executor.events import FETCH_FAILED, Event, StageEvent
+from executor.spark.fetches import ShuffleInput
 from executor.spark.job import Plan, Stage, Workload
 from executor.spark.output_files import LINES, PartFile, show_digest
-from executor.spark.shuffle import ShuffleInput
 from executor.spark.spark_executor import ExecutorSpec, RunningStage
 from executor.workloads.loading import create_workload, job_of
 from memory.errors import EmulatedError

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from cluster.orders import FinalReport, ServerSpec, StageOrder, StageReport
 from cluster.server import Server
+from executor.spark.fetches import Fetch
 from executor.spark.host_pool import new_host_pool
-from executor.spark.shuffle import Fetch
 
 
 class LocalServers:

@@ -13,7 +13,7 @@ from executor.events import Event, Incident
 from executor.hardware import Hardware
 from executor.jvm import Jvm
 from executor.spark.block_files import ShuffleStore
-from executor.spark.shuffle import Fetch, ServingLinks
+from executor.spark.fetches import Fetch, ServingLinks
 from executor.spark.spark_executor import Site
 from memory.errors import EmulatedError, HostError
 

@@ -6,7 +6,7 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from memory import contract
 from memory.collectors import BUILT_IN
 from memory.errors import EmulatedError, HeapCorruptionError, InputError
-from memory.plugins import blaming_users_code
+from memory.users_mistakes import blaming_users_code
 
 MAX_EXAMPLES = 100_000
 

@@ -28,7 +28,7 @@ from heaplab.report.page import write_run_report
 from heaplab.result import Result, summarise
 from heaplab.run_folder import REPORT, building_folder
 from heaplab.watching import Watch, run_name
-from memory.plugins import blaming_users_code
+from memory.users_mistakes import blaming_users_code
 
 if TYPE_CHECKING:
     from cluster.hosting.launch import Cluster

@@ -36,7 +36,7 @@ from cluster.rpc.secret import DamagedError, Secret
 from cluster.rpc.shuffle import ShuffleClient, ShuffleService
 from executor.spark.block_files import ShuffleStore
 from memory.errors import EmulatedError, HostError, InputError
-from memory.plugins import users_mistake
+from memory.users_mistakes import users_mistake
 
 _STAGE_END_SECONDS = 1.0  # a stage cannot be interrupted, so a process that is in a longer one is replaced
 

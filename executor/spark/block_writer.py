@@ -4,8 +4,6 @@ Records that arrive in partition order share one buffer. Otherwise each partitio
 Spark's BypassMergeSortShuffleWriter.
 """
 
-from collections import deque
-from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -29,7 +27,6 @@ if TYPE_CHECKING:
 
 _SLACK_BYTES = 512  # so that the record that fills a buffer seldom makes it grow
 _SMALL_BLOCK_BYTES = 2048  # handing these to another host thread costs more than compressing them
-_MAX_PENDING_BATCHES = 2
 
 
 @helper
@@ -98,8 +95,7 @@ class BlockWriter(Step):
         self._cuts = np.zeros((partitioner.partitions, 2), np.int64)  # partition, and where it starts
         self._batch: list[tuple[int, bytes]] = []
         self._batch_bytes = self._compressed_records = 0
-        self._pending: deque[Future[Segments]] = deque()
-        self._written: list[Segments] = []
+        self._writes = task.write_behind()
         self.segments = np.empty(0, SEGMENT)
         """Once finished: where the blocks lie in the file."""
         super().__init__(
@@ -133,14 +129,8 @@ class BlockWriter(Step):
         if lanes:
             yield from self._compress(lanes)
         self._buffers.release()
-        self.segments = np.concatenate(
-            [
-                self.segments,
-                *self._written,
-                *(batch.result() for batch in self._pending),
-                self._store(self._batch),
-            ]
-        )
+        self._writes.write_now(self._store, self._batch)
+        self.segments = np.concatenate(self._writes.results())
         yield from self._task.transfer_file(int(self.segments["length"].sum()))
 
     def _compress(self, lanes: list[int]) -> Process[None]:
@@ -171,13 +161,9 @@ class BlockWriter(Step):
             self._batch.append((lane, raw))
         self._batch_bytes += len(raw)
         if self._batch_bytes >= CHUNK_BYTES:
-            if self._batch_bytes < len(self._batch) * _SMALL_BLOCK_BYTES and not self._pending:
-                self._written.append(self._store(self._batch))
-            else:
-                self._pending.append(self._task.write_on_host(self._store, self._batch))
+            are_small = self._batch_bytes < len(self._batch) * _SMALL_BLOCK_BYTES
+            (self._writes.write_now if are_small else self._writes.submit)(self._store, self._batch)
             self._batch, self._batch_bytes = [], 0
-            if len(self._pending) > _MAX_PENDING_BATCHES:
-                self._written.append(self._pending.popleft().result())
 
     def _store(self, batch: list[tuple[int, bytes]]) -> Segments:
         frame = self._task.codec.frame

@@ -1,7 +1,5 @@
 """Saving pairs: as `key<TAB>number` lines, or as the bytes of key and value."""
 
-from collections import deque
-from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +8,7 @@ from executor import causes
 from executor.hardware import Process
 from executor.spark import garbage
 from executor.spark.block_writer import advance, element_of, reserve
-from executor.spark.output_files import LINES, Digest, PartFile
+from executor.spark.output_files import LINES, PartFile
 from executor.spark.steps import Step
 from executor.spark.values import encode_utf8, string_length, unbox_double, unbox_integer
 from memory import work
@@ -29,7 +27,6 @@ _DOUBLE_LIMIT = 1e18
 _NUMBER_BYTES = 32
 _BUFFER_BYTES = 64 << 10
 _BATCH_BYTES = 512 << 10
-_MAX_PENDING_BATCHES = 2
 
 
 @helper
@@ -103,7 +100,7 @@ class Output(Step):
         self._block_bytes = max(_BUFFER_BYTES // task.jvm.shrink, task.block_bytes)
         self._batch = bytearray()
         self._written_bytes = 0
-        self._pending: deque[Future[Digest]] = deque()
+        self._writes = task.write_behind()
         super().__init__(
             _write_line if record_bytes == LINES else _write_bytes,
             buffers=self._buffers,
@@ -123,14 +120,9 @@ class Output(Step):
         if self._used[0] >= self._block_bytes:
             yield from self._flush()
         if len(self._batch) >= _BATCH_BYTES:
-            task = self._task
-            self._pending.append(
-                task.write_on_host(self._file.write, bytes(self._batch), self._written_bytes)
-            )
+            self._writes.submit(self._file.write, bytes(self._batch), self._written_bytes)
             self._written_bytes += len(self._batch)
             self._batch.clear()
-            if len(self._pending) > _MAX_PENDING_BATCHES:
-                task.digests.append(self._pending.popleft().result())
 
     def _flush(self) -> Process[None]:
         task, size = self._task, int(self._used[0])
@@ -144,7 +136,7 @@ class Output(Step):
         task = self._task
         yield from self._flush()
         task.digests.append(self._file.write(bytes(self._batch), self._written_bytes))
-        task.digests += [batch.result() for batch in self._pending]
+        task.digests += self._writes.results()
         task.metrics.output_bytes += (self._written_bytes + len(self._batch)) * task.scale
         task.metrics.output_records += int(self.state["records"]) * task.scale
         self._buffers.release()

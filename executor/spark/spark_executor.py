@@ -16,10 +16,10 @@ from executor.jvm import Jvm
 from executor.settings import JvmSettings, SparkSettings
 from executor.spark import framework
 from executor.spark.block_files import ShuffleStore
+from executor.spark.fetches import Fetch, ServingLinks, ShuffleInput
 from executor.spark.host_index import HostIndexes
 from executor.spark.memory_manager import MemoryManager
 from executor.spark.outages import Outage
-from executor.spark.shuffle import Fetch, ServingLinks, ShuffleInput
 from executor.spark.start_up import load_task_classes, start_spark
 from executor.threads import JavaThread, Root
 from memory.layout import DOUBLE_ARRAY, ELEMENTS_OFFSET, OBJECT_ARRAY

@@ -1,7 +1,6 @@
 """One running task, and the operations that a stage's function is written with."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,7 +11,7 @@ from executor.spark import framework
 from executor.spark.block_files import BlockFile, Segments
 from executor.spark.cache import Lineage, pump_cached
 from executor.spark.codecs import find_codec
-from executor.spark.host_pool import prefetched
+from executor.spark.host_pool import WriteBehind, prefetched
 from executor.spark.output import Output
 from executor.spark.output_files import LINES, Digest, PartFile
 from executor.spark.partitioning import SINGLE, Partitioner
@@ -47,7 +46,7 @@ class Task:
         self.block_bytes = max(block_bytes // self.jvm.shrink, min(block_bytes, _SMALLEST_BLOCK_BYTES))
         self._roots: list[Root] = []
         self._spill_files: list[BlockFile] = []
-        self._host_writes: list[Future[Any]] = []
+        self._writers: list[WriteBehind[Any]] = []
         self._disk_ready_ns = 0.0
 
     def run(self, argument: Any) -> Process[Any]:
@@ -64,20 +63,18 @@ class Task:
             yield from thread.run(
                 framework.set_up_task, root.address, self.spark.task_garbage_bytes // jvm.shrink
             )
-            running_task = thread.publish(root.value)
-            try:
+            with thread.publishing(root.value):
                 with self.scaled(jvm.shrink if self.stage.grows_with_input else 1):
                     result = yield from self.stage.run(self, argument)
                 yield from thread.new_array(root, BYTE_ARRAY, _RESULT_BUFFER_BYTES // jvm.shrink)
                 jvm.heap.statics.drop(thread.publish(root.value))  # a network thread sends it to the driver
-            finally:
-                jvm.heap.statics.drop(running_task)
         yield from thread.pay()
         return result
 
     def close(self, keep_output: bool = True) -> None:
         """However the task ended. After a failed fetch, its executor goes on to others."""
-        wait(self._host_writes)
+        for writer in self._writers:
+            writer.wait()
         for part in () if keep_output else self.parts:
             part.remove()
         for root in self._roots:
@@ -180,11 +177,10 @@ class Task:
     def prefetched(self, items: Iterator[Result]) -> Iterator[Result]:
         return prefetched(self.host_pool, items, len(self.jvm.threads))
 
-    def write_on_host(self, write: Callable[..., Result], *arguments: Any) -> Future[Result]:
-        """On another core. A task that is killed waits for it, before its files are closed or removed."""
-        self._host_writes = [future for future in self._host_writes if not future.done()]
-        self._host_writes.append(self.host_pool.submit(write, *arguments))
-        return self._host_writes[-1]
+    def write_behind(self) -> WriteBehind[Any]:
+        """A task that is killed waits for its writes, before its files are closed or removed."""
+        self._writers.append(WriteBehind(self.host_pool))
+        return self._writers[-1]
 
     def new_spill_file(self) -> BlockFile:
         self._spill_files.append(BlockFile(self.executor.site.scratch))

@@ -15,6 +15,7 @@ from executor.workloads.described.job_file import is_job_file, read_job_file
 from memory import plugins
 from memory.errors import InputError
 from memory.suggestion import suggestion
+from memory.users_mistakes import MODULE_PREFIX, blaming_users_code, check_constructor, place_of
 
 _DESCRIBED = "executor.workloads.described.workload:DescribedJob"
 
@@ -41,9 +42,9 @@ def workload_class(name: str) -> type[Workload[Any]]:
 
     check_waits(Path(name))
     if inspect.isabstract(kind := defined[0]):
-        raise InputError(f"{plugins.place_of(kind)}: {kind.__name__} has no method run; define it")
+        raise InputError(f"{place_of(kind)}: {kind.__name__} has no method run; define it")
     if not (isinstance(kind.parameter_type, type) and issubclass(kind.parameter_type, BaseModel)):
-        raise InputError(f"{plugins.place_of(kind)}: parameter_type must be a subclass of Settings")
+        raise InputError(f"{place_of(kind)}: parameter_type must be a subclass of Settings")
     return kind
 
 
@@ -65,16 +66,16 @@ def create_workload(settings: WorkloadSettings, plan: Plan) -> Workload[Any]:
         place = f"-p {key}={values.get(key, 'VALUE')}" if key else settings.name
         raise InputError(f"{place}: {cause}") from error
     described_by = [read_job_file(Path(settings.name))] if is_job_file(settings.name) else []
-    with plugins.blaming_users_code():
-        plugins.check_constructor(kind, "plan", "parameters", *("file" for _ in described_by))
+    with blaming_users_code():
+        check_constructor(kind, "plan", "parameters", *("file" for _ in described_by))
         workload = kind(plan, parameters, *described_by)
     if not hasattr(workload, "plan"):
-        raise InputError(f"{plugins.place_of(kind)}: __init__ must call super().__init__(plan, parameters)")
+        raise InputError(f"{place_of(kind)}: __init__ must call super().__init__(plan, parameters)")
     return workload
 
 
 def job_of(workload: Workload[Any]) -> Job:
-    if type(workload).__module__.startswith(plugins.MODULE_PREFIX):
+    if type(workload).__module__.startswith(MODULE_PREFIX):
         from executor.workloads.users_job import checked_job
 
         return checked_job(workload)

@@ -16,8 +16,8 @@ from executor.hardware import Process
 from executor.spark.job import Job, Outcome, Stage, Workload
 from memory.errors import InputError
 from memory.kernel import Record, address_of, new_record
-from memory.plugins import place_of
 from memory.thread import THREAD
+from memory.users_mistakes import place_of
 
 _WAITING_METHODS = ("pump", "pump_cached", "emit_to", "run_until_done")
 _WAITING_CALLS = ("task.shuffle", "task.broadcast", "task.thread.run", "task.thread.new_array")

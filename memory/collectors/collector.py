@@ -16,6 +16,7 @@ from memory.errors import JAVA_HEAP_SPACE, InputError, OutOfMemoryError
 from memory.heap import Heap
 from memory.kernel import Record
 from memory.sizes import show_bytes
+from memory.users_mistakes import check_constructor, checking_results, place_of
 
 ALLOCATION_FAILURE = "Allocation Failure"
 SYSTEM_GC = "System.gc()"
@@ -165,15 +166,15 @@ def collector_class(name: str) -> Callable[[Heap, Runtime], Collector]:
     kind = plugins.load(BUILT_IN.get(name, name))
     if not (isinstance(kind, type) and issubclass(kind, Collector)):
         raise InputError(
-            f"{plugins.place_of(kind)}: {name.rpartition(':')[2]} is not a collector; "
+            f"{place_of(kind)}: {name.rpartition(':')[2]} is not a collector; "
             "name a subclass of heaplab.collector.Collector"
         )
     if missing := sorted(kind.__abstractmethods__):
-        raise InputError(f"{plugins.place_of(kind)}: {kind.__name__} lacks {', '.join(missing)}; define them")
-    plugins.check_constructor(kind, "heap", "runtime")
+        raise InputError(f"{place_of(kind)}: {kind.__name__} lacks {', '.join(missing)}; define them")
+    check_constructor(kind, "heap", "runtime")
     return kind
 
 
 def create_collector(heap: Heap, runtime: Runtime) -> Collector:
     collector = collector_class(heap.settings.collector)(heap, runtime)
-    return plugins.checking_results(collector, spaces=(dict,), has_room=(bool, np.bool_), reuse_bytes=(Real,))
+    return checking_results(collector, spaces=(dict,), has_room=(bool, np.bool_), reuse_bytes=(Real,))

@@ -8,6 +8,7 @@ from typing import Protocol
 from memory import plugins
 from memory.errors import InputError
 from memory.sizes import KIB, MIB
+from memory.users_mistakes import check_constructor, checking_results, place_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,16 +48,16 @@ def policy_class(reference: str) -> Callable[[], LocalHeapPolicy]:
     kind = plugins.load(reference)
     if not (isinstance(kind, type) and all(hasattr(kind, f"{n}_budget_bytes") for n in ("first", "next"))):
         raise InputError(
-            f"{plugins.place_of(kind)}: {reference.rpartition(':')[2]} is not a local-heap policy; "
+            f"{place_of(kind)}: {reference.rpartition(':')[2]} is not a local-heap policy; "
             "name a class with first_budget_bytes and next_budget_bytes"
         )
-    plugins.check_constructor(kind)
+    check_constructor(kind)
     return kind
 
 
 def create_policy(reference: str) -> LocalHeapPolicy:
     policy = policy_class(reference)()
-    return plugins.checking_results(policy, first_budget_bytes=(Real,), next_budget_bytes=(Real,))
+    return checking_results(policy, first_budget_bytes=(Real,), next_budget_bytes=(Real,))
 
 
 @dataclass(frozen=True)

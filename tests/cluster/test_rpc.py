@@ -32,7 +32,7 @@ from cluster.rpc.peer import Peer, UnreachableError
 from cluster.rpc.secret import DamagedError, Secret
 from cluster.rpc.shuffle import ShuffleClient, ShuffleService
 from executor.spark.block_files import ShuffleStore
-from executor.spark.shuffle import ShuffleInput
+from executor.spark.fetches import ShuffleInput
 from memory.errors import HostError
 from memory.sizes import MIB
 
