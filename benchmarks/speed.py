@@ -14,16 +14,20 @@ from unittest import mock
 
 import heaplab
 from benchmarks import shuffle_stream
-from benchmarks.timing import in_turns, seconds_of, time_heaplab
+from benchmarks.timing import in_turns, seconds_of, time_heaplab, time_python
 from heaplab import runner
 from heaplab.measuring.inputs import make_input
 from heaplab.measuring.runs import Setup, measure
 from heaplab.validation.cases import KMeans, SparkJob, TeraSort, WordCount
-from memory.sizes import MIB
+from memory.sizes import GIB
 
 JOBS = (WordCount(heap="1g"), TeraSort(heap="1g"), KMeans(heap="4g"))
 NAMES = [job.kind for job in JOBS]
-UNTUNED = (WordCount(heap="1g", size=160_000_000, zipf=1), KMeans(heap="2g", size=400_000, dims=100))
+UNTUNED = {
+    "Zipf words": WordCount(heap="1g", size=160_000_000, zipf=1),
+    "skewed keys": TeraSort(heap="1g", zipf=1),
+    "100 dimensions": KMeans(heap="2g", size=400_000, dims=100),
+}
 
 
 @dataclass(frozen=True)
@@ -68,14 +72,27 @@ def spark(repeats: int) -> Iterator[Row]:
 
 
 def untuned(repeats: int) -> Iterator[Row]:
-    for job, label in zip(UNTUNED, ("Zipf words", "100 dimensions"), strict=True):
+    for label, job in UNTUNED.items():
         yield from _beside_spark(job, label, repeats)
+
+
+def api(repeats: int) -> Iterator[Row]:
+    for name in NAMES:
+        call = f"import heaplab; heaplab.run({name!r}, heap='2g', out='run')"
+        python, command = in_turns(
+            repeats,
+            lambda call=call: time_python(["-c", call]).seconds,
+            lambda name=name: time_heaplab(f"run {name} --heap 2g").seconds,
+        )
+        yield ratio(f"The Python API against the command, {name}", python, command, 1.1)
 
 
 def threads(repeats: int) -> Iterator[Row]:
     for name in NAMES:
-        many, few = seconds_of(repeats, *(f"run {name} --heap 4g --threads {count}" for count in (64, 2)))
+        shapes = "--threads 64", "--threads 2", "--threads 2 --partitions 128"
+        many, few, alike = seconds_of(repeats, *(f"run {name} --heap 4g {shape}" for shape in shapes))
         yield ratio(f"64 threads against 2, {name}", many, few, 1.3)
+        yield ratio(f"The same with 128 partitions in both, {name}", many, alike, 1.3)
 
 
 def cluster(repeats: int) -> Iterator[Row]:
@@ -84,10 +101,17 @@ def cluster(repeats: int) -> Iterator[Row]:
         try:
             for name in NAMES:
                 time_heaplab(f"run {name} --mode cluster --scale tiny")
-                warm, alone = seconds_of(
-                    repeats, f"run {name} --mode cluster --heap 2g", f"run {name} --heap 2g"
+                shapes = "", "--mode cluster", "--mode cluster --threads 2"
+                alone, warm, alike = seconds_of(
+                    repeats, *(f"run {name} --heap 2g {shape}" for shape in shapes)
                 )
                 yield ratio(f"Warm cluster against standalone, {name}", warm, alone, 1.3)
+                yield ratio(f"The same with 16 threads in both, {name}", alike, alone, 1.3)
+            for name in ("wordcount", "terasort"):  # KMeans's cache would fit the cluster alone
+                warm, alone = seconds_of(
+                    1, *(f"run {name} --scale large {mode}" for mode in ("--mode cluster", ""))
+                )
+                yield ratio(f"Warm cluster against standalone, {name} `large`", warm, alone, 1.3)
         finally:
             time_heaplab("down")
 
@@ -98,13 +122,18 @@ def shuffle(_: int) -> Iterator[Row]:
     yield Row("Shuffle against a bare gRPC stream", detail, 100 * ours / bare, 70, "%", at_least=True)
 
 
-def scaling(_: int) -> Iterator[Row]:
-    for name, size in (("wordcount", 320_000_000), ("terasort", 3_200_000)):
-        large, small = (time_heaplab(f"run {name} -p size={size * times}") for times in (10, 1))
-        yield ratio(f"Ten times the input, {name}", large.seconds, small.seconds, 11)
-        beyond_heap = large.peak_rss_bytes - 1024 * MIB
+def scaling(repeats: int) -> Iterator[Row]:
+    words, records, points = JOBS
+    for job, heap_gib in ((words, 1), (records, 1), (records, 10), (points, 12)):
+        run, label = f"run {job.kind} --heap {heap_gib}g -p size=", f"{job.kind} in {heap_gib} GiB"
+        large, (small_seconds,) = (
+            time_heaplab(f"{run}{10 * job.size}"),
+            seconds_of(repeats, f"{run}{job.size}"),
+        )
+        yield ratio(f"Ten times the input, {label}", large.seconds, small_seconds, 11)
+        beyond_heap = large.peak_rss_bytes - heap_gib * GIB
         detail = f"{large.peak_rss_bytes / 1e6:.0f} MB at its peak"
-        yield Row(f"Its memory beyond the 1 GiB heap, {name}", detail, max(beyond_heap, 0) / 1e6, 500, " MB")
+        yield Row(f"Its memory beyond the heap, {label}", detail, max(beyond_heap, 0) / 1e6, 500, " MB")
 
 
 def compare(repeats: int) -> Iterator[Row]:
@@ -153,7 +182,7 @@ def start(repeats: int) -> Iterator[Row]:
 
 
 SECTIONS = {
-    f.__name__: f for f in (spark, untuned, threads, cluster, shuffle, scaling, compare, views, start)
+    f.__name__: f for f in (spark, untuned, api, threads, cluster, shuffle, scaling, compare, views, start)
 }
 
 

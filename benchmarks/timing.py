@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -19,8 +20,12 @@ class Timing:
 
 
 def time_heaplab(arguments: str, environment: Mapping[str, str] = {}, one_core: bool = False) -> Timing:
-    """One command, in a scratch folder that takes its output."""
-    command = [sys.executable, "-m", "heaplab", *arguments.split()]
+    return time_python(["-m", "heaplab", *arguments.split()], environment, one_core)
+
+
+def time_python(arguments: list[str], environment: Mapping[str, str] = {}, one_core: bool = False) -> Timing:
+    """One process, in a scratch folder that takes its output."""
+    command = [sys.executable, *arguments]
     if one_core:
         command = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0))), *command]
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w+") as log:
@@ -32,7 +37,7 @@ def time_heaplab(arguments: str, environment: Mapping[str, str] = {}, one_core: 
         seconds = time.perf_counter() - started
         if status:
             log.seek(0)
-            sys.exit(f"heaplab {arguments} failed:\n{log.read()}")
+            sys.exit(f"{shlex.join(command)} failed:\n{log.read()}")
         results = [json.loads(path.read_text()) for path in Path(folder).glob("runs/*/result.json")]
     return Timing(seconds, max((result["host"]["peak_rss_bytes"] for result in results), default=0))
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cluster.orders import FinalReport, ServerSpec, StageOrder, StageReport
 from cluster.server import Server
+from executor.spark.codecs import Data
 from executor.spark.fetches import Fetch
 from executor.spark.host_pool import new_host_pool
 
@@ -25,7 +26,7 @@ class LocalServers:
             index: Server(spec, index, self.fetch, self._host_pool, scratch, output) for index in indexes
         }
 
-    def fetch(self, server: int, shuffle: int, partition: int) -> Iterator[bytes]:
+    def fetch(self, server: int, shuffle: int, partition: int) -> Iterator[Data]:
         if server in self.servers:
             return self.servers[server].shuffles.read(shuffle, partition)
         assert self._fetch_remote

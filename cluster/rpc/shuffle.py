@@ -7,7 +7,6 @@ smaller blocks. So the first task that needs a small block also fetches those of
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
-from typing import cast
 
 from cluster.orders import StageOrder
 from cluster.rpc.chunks import encoded_chunks
@@ -15,6 +14,7 @@ from cluster.rpc.generated.transfer_pb2 import FetchRequest
 from cluster.rpc.listener import Context, refuse_unknown
 from cluster.rpc.peer import Peer
 from executor.spark.block_files import ShuffleStore
+from executor.spark.codecs import Data
 from memory.errors import HostError
 from memory.sizes import MIB
 
@@ -83,7 +83,7 @@ class ShuffleClient:
                             batch.size_bytes += size
                             self._batches[*source, partition] = batch
 
-    def fetch(self, server: int, shuffle: int, partition: int) -> Iterator[bytes]:
+    def fetch(self, server: int, shuffle: int, partition: int) -> Iterator[Data]:
         def read(partitions: Sequence[int]) -> Iterator[memoryview]:
             request = FetchRequest(run=self._run, server=server, shuffle=shuffle, partitions=partitions)
             return self._peers[server % len(self._peers)].read("Shuffle/Fetch", request)
@@ -91,4 +91,4 @@ class ShuffleClient:
         if batch := self._batches.pop((server, shuffle, partition), None):
             yield batch.take(partition, read)
         else:
-            yield from cast(Iterator[bytes], read([partition]))  # the codec takes any buffer
+            yield from read([partition])

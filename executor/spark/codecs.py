@@ -22,7 +22,7 @@ class Codec:
         stored = self.compress(raw)
         return _HEADER.pack(len(stored), len(raw)) + stored
 
-    def unframe(self, chunks: Iterable[bytes]) -> Iterator[list[tuple[Data, int]]]:
+    def unframe(self, chunks: Iterable[Data]) -> Iterator[list[tuple[Data, int]]]:
         """For each chunk of a stream of frames, the blocks that it completes and their framed sizes."""
         pending = bytearray()
         for chunk in chunks:

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from executor import causes
 from executor.hardware import Device, Process
+from executor.spark.codecs import Data
 from executor.spark.outages import FetchFailedError, Outage
 
 if TYPE_CHECKING:
     from executor.spark.task import Task
 
-Fetch = Callable[[int, int, int], Iterator[bytes]]
+Fetch = Callable[[int, int, int], Iterator[Data]]
 """(server, shuffle, partition) gives the frames that a server holds for a reducer, in chunks."""
 
 _REQUESTS_IN_FLIGHT = 5  # Spark sizes a request at a fifth of the limit

@@ -72,6 +72,10 @@ class TeraSort(SparkJob):
     kind = workload = "terasort"
 
     size: Positive = 3_200_000
+    zipf: Annotated[int, Field(ge=0, le=1)] = 0
+
+    def program_parameters(self) -> dict[str, Any]:
+        return {"size": self.size, "skew": self.zipf}
 
 
 class KMeans(SparkJob):
