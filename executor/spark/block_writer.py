@@ -88,7 +88,7 @@ def element_of(thread: Record, root: int, index: int) -> int:
 
 class BlockWriter(Step):
     def __init__(self, task: "Task", file: BlockFile, partitioner: Partitioner, in_order: bool) -> None:
-        self._task, self._file, self._partitioner, self._in_order = task, file, partitioner, in_order
+        self._task, self._file, self._in_order = task, file, in_order
         self._block_bytes = task.block_bytes
         self._buffers = task.new_root()
         self._used = np.zeros(1 if in_order else partitioner.partitions, np.int64)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from executor.spark.steps import Field
 from executor.spark.values import hash_key, key_bytes, sortable_word
 from memory import work
 from memory.kernel import Record, inline
@@ -33,12 +34,9 @@ class Partitioner:
         words = np.frombuffer(b"".join(key.ljust(BOUND_BYTES, b"\0") for key in chosen), ">u8")
         return cls(partitions, (words.astype(np.uint64) ^ np.uint64(1 << 63)).view(np.int64))
 
-    def fields(self) -> dict[str, int]:
+    def fields(self) -> dict[str, Field]:
         """What `partition_of` needs in a step's state."""
-        return {
-            "partitions": self.partitions,
-            "bounds": 0 if self.bounds is None else self.bounds.ctypes.data,
-        }
+        return {"partitions": self.partitions, "bounds": 0 if self.bounds is None else self.bounds}
 
 
 SINGLE = Partitioner(1)

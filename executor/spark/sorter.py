@@ -13,7 +13,7 @@ from executor.spark.block_files import BlockFile, Segments
 from executor.spark.block_writer import BlockWriter
 from executor.spark.host_index import NO_INDEX
 from executor.spark.partitioning import SINGLE, Partitioner
-from executor.spark.steps import Source, Step
+from executor.spark.steps import Field, Source, Step
 from memory.kernel import Record, address_of
 from memory.sizes import MIB
 
@@ -43,14 +43,14 @@ class Sorter(Step):
         fixed: bool = False,
     ) -> None:
         """`fixed` says that the set of keys does not grow with the input."""
-        self._task, self._partitioner, self._table = task, partitioner, task.new_root()
+        self._task, self._table = task, task.new_root()
         self._scale = 1 if fixed else task.scale
         self._granted_bytes = self._shared_capacity = 0
         self._file: BlockFile | None = None
         self._spills: list[Segments] = []
         self._needs_order = by_key or partitioner.partitions > 1
         merge = address_of(combiner.merge, task.thread.record, 0, 0) if combiner else 0
-        self._ordering = {"merge": merge, "by_key": int(by_key), **partitioner.fields()}
+        self._ordering: dict[str, Field] = {"merge": merge, "by_key": int(by_key), **partitioner.fields()}
         self._index = task.executor.indexes.take() if combiner else None
         super().__init__(
             pair_table.combine if combiner else pair_table.append,

@@ -13,7 +13,7 @@ from executor.spark.block_writer import element_of
 from executor.spark.pair_order import rank_of
 from executor.spark.serializer import read_pair
 from executor.spark.shuffle import decompress_into
-from executor.spark.steps import Source, emit
+from executor.spark.steps import Field, Source, emit
 from executor.spark.values import compare_keys, new_pair
 from memory import work
 from memory.kernel import Record, helper, inline, kernel, record_type
@@ -121,7 +121,7 @@ def _fit_buffer(thread: Record, held: int, run: int, size: int) -> None:
 
 class SpillMerge(Source):
     def __init__(
-        self, task: "Task", file: BlockFile, spills: list[Segments], ordering: dict[str, int]
+        self, task: "Task", file: BlockFile, spills: list[Segments], ordering: dict[str, Field]
     ) -> None:
         chunk_bytes = CHUNK_BYTES // len(spills)
         self._blocks = [self._read(task, file, segments, chunk_bytes) for segments in spills]
