@@ -3,6 +3,7 @@
 import fcntl
 import os
 import platform
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,13 @@ def locked(folder: Path, wait: bool = False) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def copy_installed(source: Path, target: Path) -> None:
+    """An installation may be read-only. Its copy must take more files, and be removable."""
+    shutil.copytree(source, target, ignore=shutil.ignore_patterns("*.pyc"), copy_function=shutil.copyfile)
+    for folder, _, _ in os.walk(target):
+        Path(folder).chmod(0o700)
 
 
 def state_file(name: str) -> Path:

@@ -8,7 +8,6 @@ import functools
 import itertools
 import logging
 import os
-import shutil
 import signal
 import sys
 import threading
@@ -21,7 +20,7 @@ from typing import Any, NoReturn
 import grpc
 import ray
 
-from cluster.host_files import write_atomically
+from cluster.host_files import copy_installed, write_atomically
 from cluster.hosting.crew import Crew, reserve
 from cluster.hosting.launch import ADDRESS_FILE, FAILURE_FILE, PACKAGES, PROJECT, SECRET_FILE
 from cluster.hosting.own_ray import start_own_ray
@@ -165,7 +164,7 @@ class Pool:
 def _join(address: str, folder: Path) -> None:
     """The nodes get this heaplab's code, so they need only the libraries that it depends on."""
     for package in PACKAGES:
-        shutil.copytree(PROJECT / package, folder / "code" / package, ignore=shutil.ignore_patterns("*.pyc"))
+        copy_installed(PROJECT / package, folder / "code" / package)
     silence = f"--ray {address}: no answer within {_CONNECT_SECONDS:g} s; check the address with `ray status`"
     timer = threading.Timer(_CONNECT_SECONDS, write_atomically, [folder / FAILURE_FILE, silence])
     timer.start()

@@ -7,6 +7,7 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from cluster.host_files import copy_installed
 from cluster.hosting.launch import Cluster
 from cluster.hosting.processes import wait_until
 from cluster.hosting.supervisor import Program
@@ -34,7 +35,7 @@ def _free_port(wanted_port: int) -> int:
 
 def _prometheus_program(executable: str, folder: Path, port: int) -> Program:
     home = folder / TARGETS.parent
-    shutil.copytree(FILES / "prometheus", home)
+    copy_installed(FILES / "prometheus", home)
     (folder / TARGETS).mkdir(exist_ok=True)
     url = f"http://{LOOPBACK}:{port}"
     flags = [
@@ -63,7 +64,7 @@ def _grafana_command() -> list[str] | None:
 def _grafana_program(command: list[str], folder: Path, port: int, prometheus_url: str) -> Program:
     home = folder / "grafana"
     for name in "dashboards", "provisioning":
-        shutil.copytree(FILES / name, home / name)
+        copy_installed(FILES / name, home / name)
     shutil.copy(FILES / "grafana.ini", home)
     environment = {
         "GF_SERVER_HTTP_ADDR": LOOPBACK,
