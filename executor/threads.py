@@ -133,9 +133,11 @@ class JavaThread:
             yield from self.collect()
         record["records_to_check"] = self._records_per_check
         try:
-            result = function(record, *arguments)
-            if record["deferred_kernel"]:
-                finish_deferred(record)
+            try:
+                result = function(record, *arguments)
+            finally:  # a task may catch what its kernel raises, and go on
+                if record["deferred_kernel"]:
+                    finish_deferred(record)
         except HeadroomExhaustedError:
             raise OutOfMemoryError(
                 JAVA_HEAP_SPACE,
@@ -165,6 +167,8 @@ class JavaThread:
     def pay(self) -> Process[None]:
         """Let the time pass that the counted work takes."""
         jvm, env, meter = self.jvm, self.env, self.meter
+        if self.record["deferred_kernel"]:  # by a kernel that Python called itself
+            finish_deferred(self.record)
         if not self._runnable:
             self._set_runnable(True)
         is_first = goes_on = True

@@ -14,6 +14,7 @@ from executor.spark.block_writer import BlockWriter
 from executor.spark.host_index import NO_INDEX
 from executor.spark.partitioning import SINGLE, Partitioner
 from executor.spark.steps import Field, Source, Step
+from memory.errors import InputError
 from memory.kernel import Record, address_of
 from memory.sizes import MIB
 
@@ -98,6 +99,16 @@ class Sorter(Step):
             self.state["is_shared"], self._shared_capacity = True, capacity
             task.jvm.collector.publish(task.thread.record, self._table.value)
 
+    def _check_usable(self) -> None:
+        if not self._table.is_held or self.state["queue_length"]:
+            raise InputError(
+                "a sorter was used after its emit_to, or after its Combiner raised; make a new one"
+            )
+
+    def start(self) -> Process[None]:
+        self._check_usable()
+        yield from ()
+
     def serve(self) -> Process[None]:
         wants_memory = self.state["size_bytes"] >= self.state["threshold_bytes"]
         if wants_memory or self.state["is_shared"]:
@@ -114,16 +125,17 @@ class Sorter(Step):
             yield from self._spill()
 
     def _sort(self) -> Process[None]:
-        record, size = self._task.thread.record, int(self.state["size"])
-        if size:
+        if size := int(self.state["size"]):
             yield from self._task.thread.wait_out_pause()
             self._task.jvm.jit.use_library("sort", size * self._scale)
-            entries, order = np.empty((size, pair_order.ENTRY_WORDS), np.int64), np.empty(size, np.int64)
-            pair_order.extract_entries(record, self.state, entries, order)
-            order.sort()
-            yield from self._task.thread.run(
-                pair_order.put_in_order, self.state, entries, order, np.empty_like(order)
-            )
+            yield from self._task.thread.run(self._reorder, size)
+
+    def _reorder(self, thread: Record, size: int) -> None:
+        """All in one slice: a collection may come before a slice, and the entries are bare addresses."""
+        entries, order = np.empty((size, pair_order.ENTRY_WORDS), np.int64), np.empty(size, np.int64)
+        pair_order.extract_entries(thread, self.state, entries, order)
+        order.sort()
+        pair_order.put_in_order(thread, self.state, entries, order, np.empty_like(order))
 
     def _entries(self) -> Source:
         return Source(
@@ -158,6 +170,7 @@ class Sorter(Step):
     def emit_to(self, *steps: Step) -> Process[None]:
         """Pass on every pair, in partition or key order if either was asked for. This ends the sorter."""
         task = self._task
+        self._check_usable()
         self._note_size()
         was_large = self._file or self.state["capacity"] >= pair_table.LARGE_CAPACITY
         with task.scaled(self._scale):
