@@ -5,6 +5,9 @@ from contextlib import contextmanager
 
 from numba.core import event
 
+from executor.pricing import next_piece
+from memory.kernel_cache import is_on_disk
+
 _COMPILING = "Compiling kernels, which later runs reuse"
 
 
@@ -23,6 +26,11 @@ class _Notice(event.Listener):  # type: ignore[misc]
     def on_end(self, _: object) -> None:
         self._depth -= 1
         self.update(self._message)
+
+
+def stage_on_actors(name: str) -> str:
+    """They compile out of this process's sight, but into its cache. Every stage needs this one kernel."""
+    return name if is_on_disk(next_piece) else f"{_COMPILING}, and then: {name}"
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from cluster.orders import Servers
 from cluster.peak_memory import peak_rss_bytes
 from cluster.settings import RunConfig
 from executor.spark.job import Workload
+from heaplab.compile_notice import stage_on_actors
 from heaplab.config.resolve import Request
 from heaplab.escape_range import add_escape_range, with_least_escape
 from heaplab.findings import explain
@@ -102,7 +103,9 @@ def _emulate(config: RunConfig, workload: Workload[Any], host: HostOptions, fold
         _started_servers(config, workload, host, output, watch) as servers,
     ):
         paced = PacedServers(servers, host.pace) if host.pace else servers
-        run = Driver(config, workload, paced, output, lambda stage: host.progress(stage.name)).run()
+        has_own_actors = config.cluster.mode == "cluster" and not (host.in_process or host.ray_address)
+        shown = stage_on_actors if has_own_actors else str
+        run = Driver(config, workload, paced, output, lambda stage: host.progress(shown(stage.name))).run()
     watch.publish(run.events, run.end_ns)
     return run
 

@@ -106,6 +106,11 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
             return self._load_overload(signature, target_context)
 
 
+def is_on_disk(dispatcher: Any) -> bool:
+    function = dispatcher.py_func
+    return any(_cache_folder(function.__code__.co_filename).glob(f"*.{function.__name__}-*.nbi"))
+
+
 def keep_on_disk(dispatcher: Any) -> None:
     function, compile_alone = dispatcher.py_func, dispatcher.compile
 

@@ -44,6 +44,17 @@ def run(ray_cluster, tmp_path_factory):
     return run
 
 
+def test_a_wait_for_the_actors_to_compile_is_explained(ray_cluster, monkeypatch, tmp_path):
+    config = heaplab.configure("wordcount", mode="cluster", scale="tiny", threads=2)
+    execute(config, HostOptions(cluster=ray_cluster))
+    warm, cold = [], []
+    execute(config, HostOptions(progress=warm.append, cluster=ray_cluster))
+    monkeypatch.setattr("memory.kernel_cache._cache_folder", lambda _: tmp_path)
+    execute(config, HostOptions(progress=cold.append, cluster=ray_cluster))
+    assert warm[1] == "count words"
+    assert cold[1] == "Compiling kernels, which later runs reuse, and then: count words"
+
+
 def pids(cluster):
     return {process.pid for process in inventory(cluster).processes}
 
