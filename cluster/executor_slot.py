@@ -184,6 +184,5 @@ class ExecutorSlot:
         self.executor, self._busy_ns = None, 0.0
         self.taken.clear()
         last = jvm.sampler.finish()
-        # Python unmaps the heap only when it next looks for reference cycles, which may be runs later.
-        jvm.heap.mapping.release(0, len(jvm.heap.mapping.bytes))
+        jvm.heap.release_pages()
         return last

@@ -75,6 +75,8 @@ class Source(steps.Source):
 
 @dataclass(frozen=True)
 class Combiner(sorter.Combiner):
+    queue_limit = 1  # each merge may allocate a large array
+
     def __post_init__(self) -> None:
         check_merge(self.merge)
 

@@ -165,5 +165,10 @@ class Heap:
     def pinned_regions(self) -> int:
         return int(np.count_nonzero(self._pins))
 
+    def release_pages(self) -> None:
+        """Python unmaps a dead heap only when it next looks for cycles, which may be runs later."""
+        for mapping in (self.mapping, self.marks, self.kept, self._stack):
+            mapping.release(0, len(mapping.bytes))
+
     def bytes_at(self, address: int, size_bytes: int) -> NDArray[np.uint8]:
         return self.mapping.view(address, size_bytes)

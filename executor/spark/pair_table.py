@@ -153,7 +153,7 @@ def combine(thread: Record, step: Record, pair: int) -> None:
     prefetch(elements_of(load(step.table)) + 2 * slot * thread.reference_bytes)
     step.queue_length += 1
     thread.deferred_kernel, thread.deferred_argument = step.combine_queued, step.address
-    if step.queue_length == QUEUE_LENGTH:
+    if step.queue_length == step.queue_limit:
         finish_deferred(thread)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -32,6 +32,8 @@ class Combiner:
     """A kernel `(thread, held value, new value) -> value`. The order of merging must not matter."""
     accumulates: bool = False
     """The result keeps both values alive, as a list does."""
+    queue_limit: ClassVar[int] = pair_table.QUEUE_LENGTH
+    """No collection can come between this many merges."""
 
 
 class Sorter(Step):
@@ -58,6 +60,7 @@ class Sorter(Step):
             table=self._table,
             **(self._index.fields if self._index else NO_INDEX),
             queue_length=0,
+            queue_limit=combiner.queue_limit if combiner else 0,
             combine_queued=0,
             address=0,
             capacity=0,

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from executor.spark.sorter import Combiner as QueuedCombiner
 from heaplab import workload as w
 
 
@@ -27,6 +28,12 @@ def add(thread, held, value):
     if w.unbox_integer(thread, value) == 2000:
         raise ValueError("a bad value")
     return w.box_integer(thread, w.unbox_integer(thread, held) + w.unbox_integer(thread, value))
+
+
+@w.kernel
+def add_wastefully(thread, held, value):
+    w.new_array(thread, w.DOUBLE_ARRAY, 500_000 if w.unbox_integer(thread, value) <= 100 else 0)
+    return add(thread, held, value)
 
 
 @w.kernel
@@ -58,7 +65,8 @@ class Appender(w.Step):
 
 def use_sorter(task, use):
     numbers = w.Source(emit_numbers, number=0, bad=500 if use == "bad record" else 0)
-    sums, kept = task.sorter(w.Combiner(add), by_key=True), np.zeros((7, 2), np.int64)
+    combiner = w.Combiner(add_wastefully) if use == "wasteful merges" else QueuedCombiner(add)
+    sums, kept = task.sorter(combiner, by_key=True), np.zeros((7, 2), np.int64)
     last = {"kernel outside a slice": 1001, "bad value": 2000}.get(use)
     try:
         yield from task.pump(numbers, *([Appender(task, last)] if last else []), sums)

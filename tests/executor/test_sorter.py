@@ -17,6 +17,7 @@ def sums_after(use, folder):
     ("use", "numbers"),
     [
         ("collection before the sort", range(1, 1001)),
+        ("wasteful merges", range(1, 1001)),
         ("kernel outside a slice", range(1, 1002)),
         ("bad record", [*range(1, 500), *range(501, 1001)]),
     ],
