@@ -1,5 +1,6 @@
 """The driver: it runs a workload's stages on the servers, whose clocks meet between stages."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -71,6 +72,7 @@ def server_spec(config: RunConfig, workload: Workload[Any]) -> ServerSpec:
         workload.bare_jvm,
         threads * workload.fixed_bytes_per_task(),
         is_busy,
+        config.cluster.servers < (os.cpu_count() or 1),
         workload.start_up(),
     )
     in_cluster = config.cluster.mode == "cluster"

@@ -41,11 +41,12 @@ class Jvm:
         executor_id: int = 0,
         slot: int = 0,
         fixed_bytes: int = 0,
+        host_huge_pages: bool = False,
         host_pool: ThreadPoolExecutor | None = None,
     ) -> None:
         """`slot` is the executor's number on its server, which decides the lgrps of its threads.
 
-        With a `host_pool` the heap is expected to be busy: it gets huge pages, faulted in ahead of use.
+        With a `host_pool` the heap's pages are faulted in ahead of use.
         """
         self.settings, self.hardware, self.events, self.id = settings, hardware, events, executor_id
         self.env, self.machine, self.shrink = hardware.env, hardware.machine, settings.heap.shrink
@@ -70,7 +71,7 @@ class Jvm:
         self._concurrent: list[Background] = []
         self.threads: list[JavaThread] = []
         self.heap = Heap(
-            settings.heap, Topology(self.cores, lgrps, slot % lgrps), fixed_bytes, host_pool is not None
+            settings.heap, Topology(self.cores, lgrps, slot % lgrps), fixed_bytes, host_huge_pages
         )
         self.heap.worker["lgrp"] = slot % lgrps
         self._worker_meter = pricing.new_meter(self.heap.worker, self.totals, hardware.prices, self.shrink)

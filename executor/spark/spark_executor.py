@@ -67,6 +67,7 @@ class ExecutorSpec:
     fixed_bytes: int
     is_busy: bool
     """There is enough input to fill much of the heap."""
+    host_has_spare_core: bool
     start_up: Callable[[JavaThread], Process[None]] | None = None
 
 
@@ -80,7 +81,8 @@ class SparkExecutor:
             executor_id,
             slot,
             spec.fixed_bytes,
-            site.host_pool if spec.is_busy else None,
+            spec.is_busy,
+            site.host_pool if spec.is_busy and spec.host_has_spare_core else None,
         )
         self.threads = [self.jvm.new_thread() for _ in range(spec.threads)]
         self.memory = MemoryManager(self.jvm, spec.spark)

@@ -26,6 +26,7 @@ from memory.thread import count
 
 _BATCH_BYTES, _BATCH_BYTES_OF_ALL_THREADS = 2 * MIB, 32 * MIB
 _MAX_PENDING_BATCHES = 3
+_WORTH_SHARING_TERMS = 1_000_000  # of distances; fewer take less than waking a host thread does
 
 
 @kernel
@@ -76,7 +77,11 @@ class Assignment(Step):
         yield from ()
 
     def finish(self) -> Process[None]:
-        self._assign(self._batch[: self.state["size"]])
+        rest = self._batch[: self.state["size"]]
+        if rest.size * self._k >= _WORTH_SHARING_TERMS and all(batch.done() for batch in self._pending):
+            shared, rest = np.array_split(rest, 2)
+            self._pending.append(self._task.host_pool.submit(self._assign, shared))
+        self._assign(rest)
         while self._pending:
             self._pending.popleft().result()
         yield from ()
