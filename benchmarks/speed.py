@@ -76,6 +76,11 @@ def untuned(repeats: int) -> Iterator[Row]:
         yield from _beside_spark(job, label, repeats)
 
 
+def large(_: int) -> Iterator[Row]:
+    for job in JOBS[:2]:  # KMeans's cache would need a heap of 12 GiB
+        yield from _beside_spark(job.model_copy(update={"size": 10 * job.size}), f"{job.kind} `large`", 1)
+
+
 def api(repeats: int) -> Iterator[Row]:
     for name in NAMES:
         call = f"import heaplab; heaplab.run({name!r}, heap='2g', out='run')"
@@ -126,13 +131,11 @@ def scaling(repeats: int) -> Iterator[Row]:
     words, records, points = JOBS
     for job, heap_gib in ((words, 1), (records, 1), (records, 10), (points, 12)):
         run, label = f"run {job.kind} --heap {heap_gib}g -p size=", f"{job.kind} in {heap_gib} GiB"
-        large, (small_seconds,) = (
-            time_heaplab(f"{run}{10 * job.size}"),
-            seconds_of(repeats, f"{run}{job.size}"),
-        )
-        yield ratio(f"Ten times the input, {label}", large.seconds, small_seconds, 11)
-        beyond_heap = large.peak_rss_bytes - heap_gib * GIB
-        detail = f"{large.peak_rss_bytes / 1e6:.0f} MB at its peak"
+        (small_seconds,) = seconds_of(repeats, f"{run}{job.size}")
+        tenfold = time_heaplab(f"{run}{10 * job.size}")
+        yield ratio(f"Ten times the input, {label}", tenfold.seconds, small_seconds, 11)
+        beyond_heap = tenfold.peak_rss_bytes - heap_gib * GIB
+        detail = f"{tenfold.peak_rss_bytes / 1e6:.0f} MB at its peak"
         yield Row(f"Its memory beyond the heap, {label}", detail, max(beyond_heap, 0) / 1e6, 500, " MB")
 
 
@@ -182,7 +185,8 @@ def start(repeats: int) -> Iterator[Row]:
 
 
 SECTIONS = {
-    f.__name__: f for f in (spark, untuned, api, threads, cluster, shuffle, scaling, compare, views, start)
+    f.__name__: f
+    for f in (spark, untuned, large, api, threads, cluster, shuffle, scaling, compare, views, start)
 }
 
 
