@@ -195,6 +195,7 @@ def _merge_into(thread: Record, step: Record, slot: int, held: int, value: int) 
 
 @kernel
 def combine_queued(thread: Record, step: Record, _: int) -> None:
+    """Three passes, each prefetching for the next: find the slots, read their keys, and merge or insert."""
     table, capacity = load(step.table), step.capacity
     codes = _code_address(step, capacity, 0)
     for index in range(step.queue_length):
