@@ -8,8 +8,10 @@ project file that it imports. This uses Numba's private classes, so pyproject.to
 import fcntl
 import hashlib
 import re
+import threading
 from functools import cache, partial
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -22,6 +24,7 @@ from numba.core.runtime import rtsys
 _PROJECT = Path(__file__).resolve().parents[1]
 _IMPORT = re.compile(rb"^from ((?:memory|executor)[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _USES_PUBLIC_API = re.compile(rb"^(?:from|import) heaplab\b", re.MULTILINE)
+_being_compiled: set[tuple[int, CodeType]] = set()  # with the host thread that does so
 
 
 @cache
@@ -116,8 +119,15 @@ def keep_on_disk(dispatcher: Any) -> None:
 
     def compile_in_turn(signature: object) -> object:
         """Of several processes that start on an empty cache, one compiles and the others load."""
+        turn = threading.get_ident(), function.__code__
+        if turn in _being_compiled:  # kernels from one factory share a lock file, and one may call another
+            return compile_alone(signature)
         with (_cache_folder(function.__code__.co_filename) / f"{function.__name__}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            return compile_alone(signature)
+            _being_compiled.add(turn)
+            try:
+                return compile_alone(signature)
+            finally:
+                _being_compiled.remove(turn)
 
     dispatcher._cache, dispatcher.compile = _Cache(function), compile_in_turn

@@ -7,7 +7,6 @@ module, a file or the environment, and a notebook may load an edited file under 
 import hashlib
 import secrets
 import sysconfig
-import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -25,7 +24,6 @@ _ALREADY_TRACKED = (
     sysconfig.get_path("stdlib"),
     *(str(Path(module.__file__ or "").parent) for module in (np, built_in.numba)),  # type: ignore[attr-defined]
 )
-_being_compiled: set[tuple[int, CodeType]] = set()  # with the host thread that does so
 
 # Numba tells symbols of one name apart by counting from 1 in each process. Kernels from one factory that two
 # processes had cached would share a symbol, and the one loaded first would be called for both.
@@ -67,24 +65,14 @@ def _describe(value: Any, names: list[str], seen: set[object]) -> Iterator[bytes
 
 def _watching_inputs(compile_with: Callable[[Function], Function], function: Function) -> Function:
     dispatcher: Any = compile_with(function)
-    cache, compile_in_turn = dispatcher._cache, dispatcher.compile
+    cache = dispatcher._cache
     plain_key = cache._index_key
 
     def key(signature: object, codegen: object) -> object:
         inputs = hashlib.sha256(b"\0".join(_describe(function, [], set())))
         return plain_key(signature, codegen), inputs.hexdigest()
 
-    def compile_once_locked(signature: object) -> object:
-        """Kernels from one factory share a lock file, and one may call another."""
-        if (turn := (threading.get_ident(), function.__code__)) in _being_compiled:
-            return type(dispatcher).compile(dispatcher, signature)
-        _being_compiled.add(turn)
-        try:
-            return compile_in_turn(signature)
-        finally:
-            _being_compiled.remove(turn)
-
-    cache._index_key, dispatcher.compile = key, compile_once_locked
+    cache._index_key = key
     return cast(Function, dispatcher)
 
 
