@@ -12,7 +12,7 @@ import numpy as np
 
 from executor import causes
 from memory import work
-from memory.kernel import Record, brief_kernel, helper, inline, new_record, record_type
+from memory.kernel import Record, brief_kernel, helper, inline, new_record, record_address, record_type
 from memory.raw import record_at
 from memory.thread import THREAD, count_births
 
@@ -72,8 +72,14 @@ _CAUSE_OF_WORK[work.DEFINED_CLASS] = causes.CLASS_LOADING
 
 
 def new_meter(thread: Record, executor: Record, server: Record, scale: int) -> Record:
-    addresses = {"thread": thread.address, "executor": executor.address, "server": server.address}
-    return new_record(METER, **addresses, blamed=USUAL_CAUSES, scale=scale)
+    return new_record(
+        METER,
+        thread=record_address(thread),
+        executor=record_address(executor),
+        server=record_address(server),
+        blamed=USUAL_CAUSES,
+        scale=scale,
+    )
 
 
 def counted_work(executor: Record) -> Counter[str]:

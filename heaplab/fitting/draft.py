@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from executor.size_text import size_word
+from executor.size_text import UNIT_BYTES, size_word
 from executor.workloads.described.job_file import FORMAT
-from memory.sizes import GIB, KIB, MIB
+from memory.sizes import KIB
 
 _COMMENT_COLUMN = 40
-_UNITS = ((GIB, "g"), (MIB, "m"), (KIB, "k"))
 
 
 @dataclass(slots=True)
@@ -54,8 +53,8 @@ def _size(size_bytes: float) -> int | str:
     size_bytes = round(size_bytes)
     if size_bytes and size_bytes % KIB == 0:
         return size_word(size_bytes)
-    for unit, letter in _UNITS:
-        if size_bytes >= 10 * unit:
+    for letter in "gmk":
+        if size_bytes >= 10 * (unit := UNIT_BYTES[letter]):
             return f"{size_bytes / unit:.{1 if size_bytes >= 100 * unit else 2}f}{letter}"
     return size_bytes
 

@@ -108,14 +108,12 @@ class AdaptiveLocalHeap:
         held_bytes = max(self._budget_bytes, history.spare_bytes)
         ns_per_byte: dict[float, float] = {}  # by budget, smallest first
         for step in self.STEPS:
-            budget, growth_ns = self._budget_bytes * step, 0.0
-            if not floor < budget < ceiling:
-                budget = max(min(budget, ceiling), floor)
-            if budget > held_bytes or budget > self._largest_bytes:
-                growth_ns = max(
-                    (budget - held_bytes) * history.refill_ns_per_byte,
-                    (budget - self._largest_bytes) * history.first_touch_ns_per_byte,
-                )
+            budget = max(min(self._budget_bytes * step, ceiling), floor)
+            growth_ns = max(
+                (budget - held_bytes) * history.refill_ns_per_byte,
+                (budget - self._largest_bytes) * history.first_touch_ns_per_byte,
+                0,
+            )
             ns_per_byte[budget] = (
                 marking_ns / budget + history.allocation_ns_per_byte(budget) + growth_ns / horizon_bytes
             )

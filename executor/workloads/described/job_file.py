@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
+from executor.complaints import plain_cause
 from executor.settings import MAX_PARTITIONS
 from executor.size_text import size_bytes
 from memory.errors import InputError
@@ -198,7 +199,7 @@ def describe_error(error: ValidationError) -> str:
     """A misspelt key comes first, since it may be why another is missing."""
     first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
     place = "".join(f" {p + 1}" if isinstance(p, int) else f": {ascii(p[:60])[1:-1]}" for p in first["loc"])
-    cause = _CAUSES.get(first["type"]) or first["msg"].removeprefix("Value error, ")
+    cause = _CAUSES.get(first["type"]) or plain_cause(first["msg"])
     return f"{place}: {cause}".removeprefix(": ")
 
 
